@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint
+
+demo: .venv/installed
+	$(BIN)/nnr-jax train --config=demo
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: .venv/installed
+	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""The shipped configs: `base.py` and a few lines on top of it."""

@@ -1,0 +1,62 @@
+"""Every setting, at the paper's value for MINDsmall. docs/configs.md explains them."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.model = "nrms"
+    config.fusion = "early"
+    config.objective = "ce"
+    config.temperature = placeholder(float)  # 1 for ce, the authors' value for scl
+    config.seeds = (0, 1, 2, 3, 4)
+    config.precision = "auto"
+
+    config.data = data = ConfigDict()
+    data.train = placeholder(str)
+    data.valid = placeholder(str)  # the last day of `train`
+    data.test = placeholder(str)
+    data.word_vectors = placeholder(str)
+    data.synthetic = placeholder(str)  # a size of the built-in data, used while `train` is unset
+    data.history_length = 50
+    data.title_length = 30
+    data.abstract_length = 50
+    data.entities_length = 10
+    data.entity_confidence = 0.5
+    data.entity_count = 2.0
+
+    # What is left unset here is as in the model's recipe.
+    config.news = news = ConfigDict()
+    news.encoder = placeholder(str)
+    news.views = placeholder(tuple)
+    news.width = placeholder(int)
+    news.heads = placeholder(int)
+    news.window = placeholder(int)
+    news.query_width = placeholder(int)
+    news.category_width = placeholder(int)
+    news.dropout = placeholder(float)
+
+    config.user = user = ConfigDict()
+    user.encoder = placeholder(str)
+    user.heads = placeholder(int)
+    user.query_width = placeholder(int)
+
+    config.train = train = ConfigDict()
+    train.epochs = 25
+    train.batch_size = 512
+    train.learning_rate = 1e-4
+    train.negatives = 4
+    train.optimizer = "adam"
+    train.weight_decay = placeholder(float)  # 0.01 for adamw
+    train.schedule = "constant"
+    train.warmup_steps = 0
+    train.clip_norm = placeholder(float)
+    train.select_by = "auc"
+    train.patience = placeholder(int)
+    train.seeds_at_once = placeholder(int)  # as many as fit in memory
+
+    config.batching = batching = ConfigDict()
+    batching.title_groups = (8, 10, 12, 14, 18)
+    batching.history_groups = (8, 16, 32)
+    return config

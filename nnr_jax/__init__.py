@@ -1,0 +1,1 @@
+"""Neural news recommendation in JAX and Flax."""

@@ -1,0 +1,3 @@
+from nnr_jax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""From impressions to index arrays of fixed shapes."""

@@ -1,0 +1,77 @@
+"""What each setting may be."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from nnr_jax.config.loading import flatten
+from nnr_jax.configs import base
+from nnr_jax.data.synthetic import SIZES
+from nnr_jax.errors import InputError, require_choice
+from nnr_jax.metrics import METRICS
+from nnr_jax.models.build import FUSIONS
+from nnr_jax.models.news import VIEWS
+from nnr_jax.models.recipes import RECIPES
+from nnr_jax.objectives import OBJECTIVES
+from nnr_jax.training.optimizer import OPTIMIZERS, SCHEDULES
+from nnr_jax.training.precision import DTYPES
+
+# For a tuple, these hold for each of its items.
+CHOICES: dict[str, Iterable[str]] = {
+    "model": RECIPES,
+    "fusion": FUSIONS,
+    "objective": OBJECTIVES,
+    "precision": ("auto", *DTYPES),
+    "data.synthetic": SIZES,
+    "news.encoder": RECIPES,
+    "news.views": VIEWS,
+    "user.encoder": RECIPES,
+    "train.optimizer": OPTIMIZERS,
+    "train.schedule": SCHEDULES,
+    "train.select_by": METRICS,
+}
+Rule = tuple[str, Callable[[Any], bool]]
+POSITIVE: Rule = ("above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE: Rule = ("0 or more", lambda value: 0 <= value < math.inf)
+RATE: Rule = ("from 0 to 0.99", lambda value: 0 <= value <= 0.99)
+LENGTHS: Rule = ("whole numbers above 0", lambda value: type(value) is int and value > 0)
+# Any other number must be positive.
+RULES: dict[str, Rule] = {
+    "seeds": ("whole numbers from 0 to 4294967295", lambda n: type(n) is int and 0 <= n < 2**32),
+    "data.entity_confidence": RATE,
+    "data.entity_count": NOT_NEGATIVE,
+    "news.dropout": RATE,
+    "train.weight_decay": NOT_NEGATIVE,
+    "train.warmup_steps": NOT_NEGATIVE,
+    "batching.title_groups": LENGTHS,
+    "batching.history_groups": LENGTHS,
+}
+MAY_BE_EMPTY = ("batching.title_groups", "batching.history_groups")
+
+
+def check(config: ConfigDict) -> None:
+    defaults = dict(flatten(base.get_config()))
+    for key, value in flatten(config):
+        if value is None and defaults[key] is not None:
+            raise InputError(f"{key} cannot be None; its default is {defaults[key]!r}")
+        if value is not None:
+            _check_value(key, value)
+    if config.train.weight_decay and config.train.optimizer != "adamw":
+        raise InputError("train.weight_decay needs train.optimizer=adamw")
+
+
+def _check_value(key: str, value: Any) -> None:
+    items = value if isinstance(value, tuple) else (value,)
+    for item in items:
+        if key in CHOICES:
+            require_choice(key, item, CHOICES[key])
+        elif key in RULES or not isinstance(item, str | bool):
+            wanted, holds = RULES.get(key, POSITIVE)
+            if not holds(item):
+                raise InputError(f"{key} cannot be {value!r}; it must be {wanted}")
+    if len(set(items)) < len(items):
+        raise InputError(f"{key} cannot be {value!r}; it lists a value twice")
+    if not items and key not in MAY_BE_EMPTY:
+        raise InputError(f"{key} cannot be empty")

@@ -1,0 +1,1 @@
+"""From files to tables of integers. The only stage that knows a file format."""

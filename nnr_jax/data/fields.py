@@ -1,0 +1,77 @@
+"""The article fields that a model can ask for, as tokens."""
+
+import collections
+import dataclasses
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.text import Entity, align, parse_entities, tokenize
+from nnr_jax.errors import InputError
+
+VOCABULARY_OF = {
+    "title": "words",
+    "abstract": "words",
+    "category": "categories",
+    "subcategory": "categories",
+    "entities": "entities",
+    "word_entities": "entities",
+    "word_contexts": "contexts",
+}
+# These hold one token for each word of the title.
+ALONG_TITLE = ("title", "word_entities", "word_contexts")
+
+
+@dataclasses.dataclass(frozen=True)
+class Fields:
+    """Which fields to extract, and where to cut them."""
+
+    names: tuple[str, ...]
+    title_length: int = 30
+    abstract_length: int = 50
+    entities_length: int = 10
+    entity_confidence: float = 0.5
+    entity_count: float = 2.0
+
+    def width(self, name: str) -> int:
+        if name in ALONG_TITLE:
+            return self.title_length
+        return {"abstract": self.abstract_length, "entities": self.entities_length}.get(name, 1)
+
+    def extract(self, news: pd.DataFrame) -> dict[str, Ragged]:
+        fields = {}
+        for name in self.names:
+            rows = [row[: self.width(name)] for row in self._tokens(news, name)]
+            tokens = np.array(list(itertools.chain.from_iterable(rows)), object)
+            fields[name] = Ragged.from_lengths(tokens, np.array([len(row) for row in rows], int))
+        return fields
+
+    def frequent_entities(self, news: pd.DataFrame) -> set[str]:
+        """The entities whose confidence-weighted count earns them a trainable row."""
+        counts: dict[str, float] = collections.defaultdict(float)
+        for column in ("title_entities", "abstract_entities"):
+            for entity in itertools.chain.from_iterable(self._entities(news, column)):
+                counts[entity.id] += entity.confidence * len(entity.offsets)
+        return {entity for entity, count in counts.items() if count > self.entity_count}
+
+    def _tokens(self, news: pd.DataFrame, name: str) -> list[list[str]]:
+        if name in ("title", "abstract"):
+            return [tokenize(text) for text in news[name].tolist()]
+        if name in ("category", "subcategory"):
+            return [[f"{name}:{value}"] for value in news[name].tolist()]
+        entities = self._entities(news, "title_entities")
+        if name == "entities":
+            return [[entity.id for entity in row] for row in entities]
+        return list(map(align, news["title"].tolist(), entities))
+
+    def _entities(self, news: pd.DataFrame, column: str) -> list[list[Entity]]:
+        rows = []
+        for cell, source in zip(news[column].tolist(), news["source"].tolist(), strict=True):
+            try:
+                entities = parse_entities(cell)
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(f"{source}: {column} is not MIND's JSON ({error})") from None
+            rows.append([found for found in entities if found.confidence > self.entity_confidence])
+        return rows

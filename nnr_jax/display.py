@@ -1,0 +1,95 @@
+"""What a run shows: notes, progress and the closing table."""
+
+import contextlib
+import datetime
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+
+from nnr_jax.metrics import METRICS
+from nnr_jax.results import Results
+
+SECONDS_BETWEEN_LINES = 30
+SMOOTHING = 0.1
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        # No markup: paths and ids are the user's text.
+        self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+
+    def note(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    @contextlib.contextmanager
+    def progress(self, total: int) -> Iterator["Meter"]:
+        """A bar on a terminal, plain lines elsewhere. `total` counts impressions of all seeds."""
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TextColumn("{task.fields[status]}"),
+        )
+        live = self.console.is_terminal or self.console.is_jupyter
+        with Progress(*columns, console=self.console, transient=True, disable=not live) as bar:
+            yield Meter(self, bar, total)
+
+    def results(self, results: Results) -> None:
+        count = len(results.seeds) - len(results.diverged)
+        source = " on synthetic data" if results.synthetic else ""
+        self.note(f"\nMean ± standard deviation of {count} seed{'s' * (count != 1)}{source}")
+        table = Table("metric", *results.splits, box=box.SIMPLE_HEAD)
+        frames = [results.frame(split) for split in results.splits]
+        for metric in METRICS:
+            table.add_row(metric, *(mean_and_spread(frame[metric]) for frame in frames))
+        self.console.print(table)
+        if results.diverged:
+            self.note(f"Diverged and left out: seed {', '.join(map(str, results.diverged))}")
+
+
+def mean_and_spread(values: pd.Series) -> str:
+    if not values.count():
+        return "n/a"
+    return f"{values.mean():.4f}" + (f" ± {values.std():.4f}" if values.count() > 1 else "")
+
+
+class Meter:
+    """Loss, throughput and time left."""
+
+    def __init__(self, display: Display, bar: Progress, total: int) -> None:
+        self._display, self._bar, self._total = display, bar, total
+        self._task = bar.add_task("compiling", total=total, status="")
+        self._done = self._timed = 0.0
+        self._loss = np.nan
+        self._started: float | None = None
+        self._last_line = time.monotonic()
+
+    def skip(self, impressions: float) -> None:
+        """For work that is not needed after all."""
+        self._done += impressions
+
+    def step(self, label: str, impressions: float, losses: np.ndarray) -> None:
+        now = time.monotonic()
+        self._done += impressions
+        if np.isfinite(losses).any():
+            loss = losses[np.isfinite(losses)].mean()
+            self._loss = (
+                loss if np.isnan(self._loss) else self._loss + SMOOTHING * (loss - self._loss)
+            )
+        status = f"loss {self._loss:.4f}"
+        if self._started is None:
+            self._started = now  # The first step's time is mostly compilation.
+        elif now > self._started:
+            self._timed += impressions
+            rate = self._timed / (now - self._started)
+            left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+            status += f"  {rate:,.0f} impressions/s  {left} left"
+        self._bar.update(self._task, description=label, completed=self._done, status=status)
+        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            self._display.note(f"{label}  {status}")

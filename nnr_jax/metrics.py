@@ -1,0 +1,95 @@
+"""Ranking metrics.
+
+Each takes `scores`, boolean `labels` and a `mask` of the shape `[impressions, candidates]`, and
+gives a value per impression: NaN unless it has both a click and a non-click. Tied scores earn
+their expected value under a random order.
+"""
+
+import functools
+from collections.abc import Callable
+
+import chex
+import numpy as np
+
+Metric = Callable[..., np.ndarray]
+
+
+class _Clicks:
+    """For each click: its impression, and how many candidates score above it and the same."""
+
+    def __init__(self, scores: np.ndarray, labels: np.ndarray, mask: np.ndarray) -> None:
+        chex.assert_rank(scores, 2)
+        chex.assert_equal_shape([scores, labels, mask])
+        self.rows, columns = np.nonzero(labels & mask)
+        own, rivals = scores[self.rows, columns, None], np.where(mask, scores, np.nan)[self.rows]
+        self.above, self.tied = (rivals > own).sum(axis=1), (rivals == own).sum(axis=1)
+        self.count = np.bincount(self.rows, minlength=len(scores))
+        self.candidates = mask.sum(axis=1)
+        self.ranks = np.arange(1, scores.shape[1] + 1)
+
+    def expected_sum(self, gain_by_rank: np.ndarray) -> np.ndarray:
+        running = np.concatenate([[0], np.cumsum(gain_by_rank)])
+        return self.sum((running[self.above + self.tied] - running[self.above]) / self.tied)
+
+    def sum(self, per_click: np.ndarray) -> np.ndarray:
+        return np.bincount(self.rows, per_click, minlength=len(self.count))
+
+    def ratio(self, numerator: np.ndarray, denominator: np.ndarray | int) -> np.ndarray:
+        defined = (self.count > 0) & (self.count < self.candidates)
+        return np.divide(numerator, denominator, out=np.full(len(defined), np.nan), where=defined)
+
+
+def auc(scores: np.ndarray, labels: np.ndarray, *, mask: np.ndarray) -> np.ndarray:
+    """The share of (click, non-click) pairs in which the click scores higher."""
+    clicks = _Clicks(scores, labels, mask)
+    pairs = clicks.count * (clicks.candidates - clicks.count)
+    inversions = clicks.expected_sum(clicks.ranks) - clicks.count * (clicks.count + 1) / 2
+    return clicks.ratio(pairs - inversions, pairs)
+
+
+def mrr(scores: np.ndarray, labels: np.ndarray, *, mask: np.ndarray) -> np.ndarray:
+    """1 / rank, averaged over all clicks, as MIND's official script has it."""
+    clicks = _Clicks(scores, labels, mask)
+    return clicks.ratio(clicks.expected_sum(1 / clicks.ranks), clicks.count)
+
+
+def ndcg(scores: np.ndarray, labels: np.ndarray, *, mask: np.ndarray, k: int) -> np.ndarray:
+    """Σ 1 / log2(1 + rank) over the clicks in the top `k`, as a share of the best possible."""
+    clicks = _Clicks(scores, labels, mask)
+    discounts = np.where(clicks.ranks <= k, 1 / np.log2(1 + clicks.ranks), 0)
+    return clicks.ratio(clicks.expected_sum(discounts), np.cumsum(discounts)[clicks.count - 1])
+
+
+def first_click_mrr(scores: np.ndarray, labels: np.ndarray, *, mask: np.ndarray) -> np.ndarray:
+    """1 / rank of the best-ranked click."""
+    clicks = _Clicks(scores, labels, mask)
+    above, tied = np.full(len(scores), len(clicks.ranks)), np.ones(len(scores))
+    np.minimum.at(above, clicks.rows, clicks.above)
+    best = clicks.above == above[clicks.rows]
+    tied[clicks.rows[best]] = clicks.tied[best]
+    # Walking down the tie: the chance that the next candidate is a click, given none so far.
+    hit = np.minimum(clicks.sum(best)[:, None] / np.maximum(tied[:, None] + 1 - clicks.ranks, 1), 1)
+    first_hit = -np.diff(np.cumprod(1 - hit, axis=1), prepend=1)
+    return clicks.ratio((first_hit / (above[:, None] + clicks.ranks)).sum(axis=1), 1)
+
+
+def pooled_auc(scores: np.ndarray, labels: np.ndarray, *, mask: np.ndarray) -> float:
+    """One AUC over all candidates of all impressions. The arrays may have any shape."""
+    clicked, ignored = np.sort(scores[mask & labels]), np.sort(scores[mask & ~labels])
+    if not len(clicked) or not len(ignored):
+        return np.nan
+    below = np.searchsorted(ignored, clicked, "left") + np.searchsorted(ignored, clicked, "right")
+    return float(below.mean() / (2 * len(ignored)))
+
+
+PER_IMPRESSION: dict[str, Metric] = {
+    "auc": auc,
+    "mrr": mrr,
+    "ndcg@5": functools.partial(ndcg, k=5),
+    "ndcg@10": functools.partial(ndcg, k=10),
+    "first_click_mrr": first_click_mrr,
+}
+OFFICIAL = ("auc", "mrr", "ndcg@5", "ndcg@10")
+# The measures behind the paper's Table 2 are over the users who have a history.
+PAPER_MEANS = {"paper_mrr": "first_click_mrr", "paper_ndcg@5": "ndcg@5", "paper_ndcg@10": "ndcg@10"}
+METRICS = (*OFFICIAL, "paper_auc", *PAPER_MEANS)

@@ -1,0 +1,1 @@
+"""Stateless Flax modules: layers, encoders, scorers and the recipes that combine them."""

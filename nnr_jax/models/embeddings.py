@@ -1,0 +1,65 @@
+"""Embedding tables. The recommender looks ids up, so encoders see only vectors."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float
+
+from nnr_jax.data.tables import FIRST_ID
+
+
+class Tokens(NamedTuple):
+    """One article field. Padding and unknown tokens are zero vectors; only padding is masked."""
+
+    vectors: Float[Array, "rows length width"]
+    mask: Bool[Array, "rows length"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """`size` counts the padding and unknown ids. Random rows start with the spread `scale`."""
+
+    name: str
+    size: int
+    width: int
+    scale: float
+
+
+class Embeddings(nn.Module):
+    tables: tuple[Table, ...]
+
+    def setup(self) -> None:
+        self.rows = {
+            table.name: self.param(
+                table.name, nn.initializers.normal(table.scale), (table.size, table.width)
+            )
+            for table in self.tables
+        }
+
+    def __call__(self, name: str, ids: Array, frozen: Array | None = None) -> Array:
+        """In fp32, so that a common word's gradient is summed in fp32."""
+        table = self.rows[name]
+        vectors = _rows_from(table, ids, first=FIRST_ID)
+        return (
+            vectors if frozen is None else vectors + _rows_from(frozen, ids - len(table), first=0)
+        )
+
+
+def _rows_from(table: Array, ids: Array, first: int) -> Array:
+    """Zeros for ids before `first` or past the end."""
+    return jnp.take(table, jnp.where(ids >= first, ids, len(table)), axis=0, fill_value=0)
+
+
+def gather(tree: Any, rows: Any) -> Any:
+    """Rows of every array. A row used many times has its gradient summed in fp32."""
+
+    def take(array: Array) -> Array:
+        if not jnp.issubdtype(array.dtype, jnp.floating):
+            return array[rows]
+        return array.astype(jnp.float32).at[rows].get(mode="clip").astype(array.dtype)
+
+    return jax.tree.map(take, tree)

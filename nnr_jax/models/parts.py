@@ -1,0 +1,91 @@
+"""What a recommender expects of its parts.
+
+Every method is a plain function of padded arrays. The stages say how often each piece of work
+runs: once per distinct article, once per user, or once per pair of user and candidate.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+from jax import Array
+
+from nnr_jax.models.embeddings import Tokens
+
+Article = Mapping[str, Tokens]
+
+
+@dataclasses.dataclass(frozen=True)
+class UserVector:
+    """A trained vector for each user id. Parts that declare equal ones share it.
+
+    Users unseen in training get zeros, and so do training users at the rate `forget`.
+    """
+
+    name: str
+    width: int
+    forget: float
+    dropout: float = 0.0
+    scale: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """What a part asks of the data and the batches."""
+
+    fields: tuple[str, ...] = ()
+    category_width: int = 0
+    user: UserVector | None = None
+    candidate: bool = False
+
+
+class NewsEncoder(nn.Module):
+    """Article fields → a vector of `output_width`.
+
+    An encoder that needs a user vector returns any state instead, and finishes in `personalize`.
+    """
+
+    @property
+    def needs(self) -> Needs:
+        raise NotImplementedError
+
+    @property
+    def output_width(self) -> int:
+        raise NotImplementedError
+
+    def __call__(self, article: Article) -> Any:
+        raise NotImplementedError
+
+    def per_user(self, user: Array) -> Any:
+        return user
+
+    def personalize(self, state: Any, user: Any) -> Array:
+        raise NotImplementedError
+
+
+class UserEncoder(nn.Module):
+    """Clicks, oldest first and then padding → a vector of the news encoder's `width`.
+
+    An encoder that needs the candidate returns any state instead, and finishes in `attend`.
+    """
+
+    width: int = 0
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    def per_click(self, news: Array) -> Any:
+        """What `__call__` gets for each click: work that depends on the article alone."""
+        return news
+
+    def __call__(self, clicks: Any, mask: Array, user: Array | None) -> Any:
+        raise NotImplementedError
+
+    def per_candidate(self, news: Array) -> Any:
+        """What `attend` gets for each candidate."""
+        return news
+
+    def attend(self, state: Any, candidate: Any) -> Array:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""One replica's step, and the loop that runs many replicas at once."""

@@ -1,0 +1,55 @@
+"""Where `vmap` and `jit` are applied, and how many replicas fit in memory together."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from jax import Array
+
+from nnr_jax.batching.catalogue import Catalogue
+from nnr_jax.batching.sampler import Sampler, TrainingBatch
+from nnr_jax.models.build import Pretrained
+from nnr_jax.training.step import Learner, Replica, State, init, step
+
+# The rest is for the roomy shape, the best epochs' weights and evaluation.
+MEMORY_SHARE = 0.6
+
+
+def stack(replicas: Sequence[Replica]) -> Replica:
+    seeds, rates, temperatures = zip(*replicas, strict=True)
+    return Replica(np.uint32(seeds), np.float32(rates), np.float32(temperatures))  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnames="learner")
+def init_all(learner: Learner, pretrained: Pretrained, replicas: Replica) -> State:
+    return jax.vmap(functools.partial(init, learner, pretrained))(replicas)
+
+
+@functools.partial(jax.jit, static_argnames="learner", donate_argnames="states")
+def step_all(
+    learner: Learner, catalogue: Catalogue, states: State, batches: TrainingBatch
+) -> tuple[State, Array]:
+    return jax.vmap(functools.partial(step, learner, catalogue))(states, batches)
+
+
+def replicas_at_once(learner: Learner, sampler: Sampler, replicas: Sequence[Replica]) -> int:
+    """The size of the fewest even groups that fit. If all fit, training reuses this compilation."""
+    if len(replicas) == 1:
+        return 1
+    states = init_all.eval_shape(learner, {}, stack(replicas))
+    batches = sampler.example(sampler.ladder.usual, len(replicas))
+    compiled = step_all.lower(learner, sampler.articles.catalogue, states, batches).compile()
+    usage: Any = compiled.memory_analysis()
+    each = (usage.argument_size_in_bytes + usage.temp_size_in_bytes) / len(replicas)
+    most = max(1, int(MEMORY_SHARE * free_memory() / each))
+    return math.ceil(len(replicas) / math.ceil(len(replicas) / most))
+
+
+def free_memory() -> int:
+    if stats := jax.local_devices()[0].memory_stats():
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    return psutil.virtual_memory().available
