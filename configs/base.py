@@ -57,6 +57,6 @@ def get_config() -> ConfigDict:
     train.seeds_at_once = placeholder(int)  # as many as fit in memory
 
     config.batching = batching = ConfigDict()
-    batching.title_groups = (8, 10, 12, 14, 18)
+    batching.title_groups = (7, 9, 11, 13, 15, 18, 22)
     batching.history_groups = (8, 16, 32)
     return config

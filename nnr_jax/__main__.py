@@ -1,3 +1,3 @@
-from nnr_jax.cli import main
+from nnr_jax.cli import launch
 
-raise SystemExit(main())
+raise SystemExit(launch())

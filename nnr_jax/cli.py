@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +11,21 @@ from typing import NoReturn
 from nnr_jax.errors import InputError, require_choice
 
 OVERRIDE = "--config."
+# On a CPU, XLA maps a step's scratch memory afresh each time. Small pages make that a fifth of it.
+HUGE_PAGES = "glibc.malloc.hugetlb=1"
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def launch() -> int:
+    """The command's entry point. glibc reads its settings at start-up only, hence the restart."""
+    if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, {**os.environ, "GLIBC_TUNABLES": HUGE_PAGES})
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

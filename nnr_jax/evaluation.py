@@ -50,11 +50,11 @@ def score_chunk(model: Recommender, variables: Params, news: Any, batch: Batch) 
 
 
 def measure_impressions(scores: Ragged, impressions: Impressions) -> pd.DataFrame:
-    """A row of metrics for each impression: NaN where it has one class only."""
+    """A row of metrics for each impression: NaN with one class only, or if a model diverged."""
     table = {name: np.full(len(scores), np.nan) for name in metrics.PER_IMPRESSION}
     # Lists are padded to a power of two, so that one long list does not widen the others.
     widths = 2 ** np.ceil(np.log2(scores.lengths.clip(min=1))).astype(int)
-    for width in np.unique(widths):
+    for width in np.unique(widths) if np.isfinite(scores.values).all() else ():
         rows = np.flatnonzero(widths == width)
         listed, labels = scores.take(rows), impressions.labels.take(rows).padded(width)
         padded, mask = listed.padded(width), listed.mask(width)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 # In standard deviations of a batch's needs. Some 97% of batches fit the first rung.
-USUAL_MARGIN, ROOMY_MARGIN = 3, 7
+USUAL_MARGIN, ROOMY_MARGIN = 3, 6
 ROW_MULTIPLE = 8
 
 

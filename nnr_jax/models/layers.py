@@ -17,28 +17,40 @@ Mask = Bool[Array, "rows length"]
 Rows = Float[Array, "rows width"]
 
 
-class Dense(nn.Dense):
-    """Flattens the leading axes, which spares XLA a transposed copy in the backward pass."""
+class Dense(nn.Module):
+    """`nn.Dense` over flattened steps, which spares XLA a transposed copy in the backward pass."""
 
-    def __call__(self, inputs: Array) -> Array:
-        outputs = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
-        return outputs.reshape(*inputs.shape[:-1], self.features)
+    features: int
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "*steps width"]) -> Float[Array, "*steps features"]:
+        dense = nn.Dense(self.features, self.use_bias)
+        nn.share_scope(self, dense)
+        return dense(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
 
 class Dropout(nn.Module):
-    """Active whenever the model is given a "dropout" key. The rate is rounded to 256ths."""
+    """Active whenever the model is given a "dropout" key. Appended rows leave the others' masks."""
 
     rate: float
 
     def __call__(self, inputs: Array) -> Array:
-        threshold = round(256 * self.rate)
-        if not threshold or not self.has_rng("dropout"):
+        if not self.rate or not self.has_rng("dropout"):
             return inputs
-        # One draw serves four elements. Appending rows leaves the earlier rows' bits as they were.
-        words = jax.random.bits(self.make_rng("dropout"), (math.ceil(inputs.size / 4),), jnp.uint32)
-        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: inputs.size]
-        keep = draws.reshape(inputs.shape) >= threshold
-        return jnp.where(keep, inputs * (256 / (256 - threshold)), 0)
+        # A keyed hash of each element's position fuses into its neighbours. On a CPU, threefry is a
+        # loop with buffers of its own.
+        bits = jnp.arange(inputs.size, dtype=jnp.uint32).reshape(inputs.shape)
+        for word in jax.random.key_data(self.make_rng("dropout")):
+            bits = _avalanche(bits ^ word)
+        return jnp.where(bits >= jnp.uint32(self.rate * 2**32), inputs / (1 - self.rate), 0)
+
+
+def _avalanche(bits: Array) -> Array:
+    """MurmurHash3's finaliser."""
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
 
 
 @jax.custom_jvp

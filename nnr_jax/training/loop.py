@@ -13,7 +13,7 @@ import numpy as np
 from nnr_jax.batching.sampler import Sampler
 from nnr_jax.models.build import Params, Pretrained
 from nnr_jax.training.record import Record
-from nnr_jax.training.replicas import init_all, stack, step_all
+from nnr_jax.training.replicas import compile_step, init_all, stack, step_all
 from nnr_jax.training.step import Learner, Replica, State
 
 Item = TypeVar("Item")
@@ -32,6 +32,7 @@ class Trainer:
     validate: Callable[[Params], dict[str, float]]
     on_step: Callable[[int, np.ndarray], None]
     on_epoch: Callable[[Record, Params], None]
+    _shapes: set[tuple] = dataclasses.field(default_factory=set, init=False)
 
     def fit(self, replicas: Sequence[Replica], records: Sequence[Record]) -> None:
         """A finished seed stays in its group, unrecorded, so that no shape changes."""
@@ -69,7 +70,11 @@ class Trainer:
                 self.on_step(epoch, losses[-1])
 
         for batches in _prepared_ahead(self.sampler.epoch(seeds, epoch)):
-            states, loss = step_all(self.learner, self.sampler.articles.catalogue, states, batches)
+            arguments = (self.learner, self.sampler.articles.catalogue, states, batches)
+            if (shape := tuple(map(np.shape, jax.tree.leaves(batches)))) not in self._shapes:
+                self._shapes.add(shape)
+                compile_step(*arguments)
+            states, loss = step_all(*arguments)
             in_flight.append(loss)
             collect(leave=STEPS_AHEAD)
         collect(leave=0)

@@ -1,7 +1,9 @@
 """Where `vmap` and `jit` are applied, and how many replicas fit in memory together."""
 
+import ctypes
 import functools
 import math
+import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,14 +38,23 @@ def step_all(
     return jax.vmap(functools.partial(step, learner, catalogue))(states, batches)
 
 
+def compile_step(
+    learner: Learner, catalogue: Catalogue, states: State, batches: TrainingBatch
+) -> Any:
+    """Compiles `step_all` ahead of its first call, which then needs half a gigabyte less."""
+    compiled = step_all.lower(learner, catalogue, states, batches).compile()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # glibc holds on to what the compiler has freed.
+    return compiled
+
+
 def replicas_at_once(learner: Learner, sampler: Sampler, replicas: Sequence[Replica]) -> int:
     """The size of the fewest even groups that fit. If all fit, training reuses this compilation."""
     if len(replicas) == 1:
         return 1
     states = init_all.eval_shape(learner, {}, stack(replicas))
     batches = sampler.example(sampler.ladder.usual, len(replicas))
-    compiled = step_all.lower(learner, sampler.articles.catalogue, states, batches).compile()
-    usage: Any = compiled.memory_analysis()
+    usage = compile_step(learner, sampler.articles.catalogue, states, batches).memory_analysis()
     each = (usage.argument_size_in_bytes + usage.temp_size_in_bytes) / len(replicas)
     most = max(1, int(MEMORY_SHARE * free_memory() / each))
     return math.ceil(len(replicas) / math.ceil(len(replicas) / most))

@@ -16,7 +16,7 @@ from nnr_jax.models.recommender import Recommender
 from nnr_jax.objectives import Objective
 from nnr_jax.training.optimizer import Optimizer
 
-INITIAL_LOSS_SCALE = 2.0**15
+INITIAL_LOSS_SCALE = 2.0**13
 
 
 @dataclasses.dataclass(frozen=True)

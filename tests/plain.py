@@ -1,0 +1,64 @@
+"""The slow way: every pair on its own, and every mention encoded at full padding."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnr_jax.data.fields import VOCABULARY_OF
+from nnr_jax.models.embeddings import Tokens
+
+
+def plain_scores(model, params, log, history_length):
+    impressions, owners = log.impressions, log.impressions.candidates.owners()
+    clicks = impressions.history.padded(history_length)[owners]
+    mask = jnp.asarray(impressions.history.mask(history_length)[owners])
+
+    def look_up(name, ids):
+        table = jnp.asarray(params["embeddings"][name]).at[:2].set(0)
+        if name in log.articles.frozen:
+            table = jnp.concatenate([table, log.articles.frozen[name]])
+        return table[ids]
+
+    def user_vector(part, repeats=1):
+        wanted = part.needs.user
+        return wanted and look_up(wanted.name, log.user_ids[owners].repeat(repeats))
+
+    def forward(model):
+        news, user = model.news_encoder, model.user_encoder
+
+        def encode(articles):
+            ids = {name: field[articles.ravel()] for name, field in log.articles.fields.items()}
+            encoded = news(
+                {
+                    n: Tokens(look_up(VOCABULARY_OF[n], i), jnp.asarray(i != 0))
+                    for n, i in ids.items()
+                }
+            )
+            if news.needs.user:
+                return news.personalize(
+                    encoded, news.per_user(user_vector(news, articles.shape[1]))
+                )
+            return encoded
+
+        candidates = encode(impressions.candidates.values[:, None])
+        clicked = user.per_click(encode(clicks))
+        clicked = jax.tree.map(lambda x: x.reshape(*clicks.shape, *x.shape[1:]), clicked)
+        vectors = user(clicked, mask, user_vector(user))
+        if user.needs.candidate:
+            vectors = user.attend(vectors, user.per_candidate(candidates))
+        return model.scorer(vectors, candidates)
+
+    return model.apply({"params": params}, method=forward)
+
+
+def plain_loss(scores, labels, objective, temperature):
+    """For a log in which every impression has exactly four non-clicks."""
+    clicked = np.flatnonzero(labels.values)
+    owner = labels.owners()[clicked]
+    clicks_of = np.bincount(owner)
+    odds = jnp.exp(scores / temperature)
+    negatives = odds[np.flatnonzero(~labels.values)].reshape(-1, 4).sum(axis=1)
+    if objective == "ce":
+        return -jnp.log(odds[clicked] / (odds[clicked] + negatives[owner])).mean()
+    totals = jnp.zeros(len(labels)).at[owner].add(odds[clicked]) + clicks_of * negatives
+    return -(jnp.log(odds[clicked] / totals[owner]) / clicks_of[owner]).sum() / len(labels)

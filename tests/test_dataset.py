@@ -1,0 +1,109 @@
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import as_lists, behavior_row, entity, news_row, write_folder
+
+from nnr_jax.data.dataset import load_dataset, load_test_log
+from nnr_jax.data.fields import Fields
+from nnr_jax.data.mind import read_folder
+from nnr_jax.data.split import held_out
+from nnr_jax.data.tables import PADDING, UNKNOWN
+from nnr_jax.data.text import align, parse_entities, tokenize
+from nnr_jax.data.vectors import read_vectors
+from nnr_jax.errors import InputError
+
+FIELDS = Fields(("title", "category"), title_length=3)
+NEXT_DAY = "11/10/2019 1:00:00 AM"
+
+
+@pytest.fixture
+def folders(tmp_path):
+    news = [news_row("N1", "Red fox"), news_row("N2", "Red hen"), news_row("N3", "Owl")]
+    behaviors = [
+        behavior_row(1, "N1", "N1-0 N2-1"),
+        behavior_row(2, "", "N1-0 N2-1"),
+        behavior_row(3, "N1", "N1-0 N2-0"),
+        behavior_row(4, "", "N3-1 N1-0", user="U2", time=NEXT_DAY),
+    ]
+    # The test folder uses N1 for another article.
+    test_news = [news_row("N1", "Cat yak fox", category="pets"), news_row("N2", "Hen")]
+    paths = {
+        "train": write_folder(tmp_path / "train", news, behaviors),
+        "test": write_folder(tmp_path / "test", test_news, [behavior_row(1, "N2", "N1-1 N2-0")]),
+    }
+    return {name: read_folder(path, 50) for name, path in paths.items()}
+
+
+@pytest.fixture
+def vectors(tmp_path):
+    path = tmp_path / "vectors.txt"
+    path.write_text("red 1 -1\nfox 3 -3\ncat 50 60\ndog 7 8\n")
+    return path
+
+
+def test_splits_skips_and_coverage_are_printed(folders, vectors):
+    notes = []
+    dataset = load_dataset(folders, FIELDS, vectors, notes.append)
+    assert {name: len(log.impressions) for name, log in dataset.logs.items()} == dict.fromkeys(
+        ("train", "valid", "test"), 1
+    )
+    assert "skipped 1 with no history and 1 without both" in notes[0]
+    assert notes[1] == "valid: 1 impressions, 2019-11-10 01:00 to 2019-11-10 01:00"
+    assert "2-d vectors cover 66.7% of the train words and 75.0% of their uses" in notes[3]
+
+
+def test_later_words_are_frozen_or_unknown_but_never_trained(folders, vectors):
+    dataset = load_dataset(folders, FIELDS, vectors, print)
+    words, test = dataset.vocabularies["words"], dataset.logs["test"].articles
+    assert words.trained == ["fox", "hen", "red"]
+    assert words.scale() == pytest.approx(np.std([1, -1, 3, -3]))
+    assert test.fields["title"].tolist() == [[words.size, UNKNOWN, 2], [3, PADDING, PADDING]]
+    assert test.frozen["words"].tolist() == [[50, 60]]
+    assert test.fields["category"].tolist() == [[UNKNOWN], [2]]
+    assert dataset.logs["valid"].user_ids.tolist() == [UNKNOWN]
+
+
+def test_a_finished_run_takes_new_words_from_the_same_vectors_only(folders, vectors):
+    vocabularies = load_dataset({"train": folders["train"]}, FIELDS, vectors, print).vocabularies
+    assert not load_test_log(folders["test"], FIELDS, vocabularies, None, print).articles.frozen
+    log = load_test_log(folders["test"], FIELDS, vocabularies, vectors, print)
+    assert log.articles.frozen["words"].tolist() == [[50, 60]]
+    vectors.write_text("fox 0 0\ncat 1 1\n")
+    with pytest.raises(InputError, match="same vectors"):
+        load_test_log(folders["test"], FIELDS, vocabularies, vectors, print)
+
+
+def test_the_latest_clicks_are_kept_oldest_first(tmp_path):
+    news = [news_row(f"N{n}", "x") for n in range(5)]
+    folder = read_folder(write_folder(tmp_path, news, [behavior_row(1, "N4 N3 N0 N2", "N1-1")]), 3)
+    assert as_lists(folder.impressions.history) == [[3, 0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("per_day", "expected"), [([50, 50, 30], 30), ([100], 10), ([100, 98, 2], 20)]
+)
+def test_the_last_day_is_held_out_or_else_the_last_tenth(per_day, expected):
+    seconds = np.concatenate([86400 * day + np.arange(count) for day, count in enumerate(per_day)])
+    times = np.random.default_rng(0).permutation(seconds).astype("datetime64[s]")
+    chosen = held_out(times)
+    assert chosen.sum() == expected
+    assert times[chosen].min() > times[~chosen].max()
+
+
+def test_vectors_load_from_a_zip(vectors, tmp_path):
+    with zipfile.ZipFile(tmp_path / "vectors.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(vectors, "glove.txt")
+    loaded = read_vectors(tmp_path / "vectors.zip", ["dog", "red", "yak"])
+    assert (loaded.tokens, loaded.values.tolist()) == (["red", "dog"], [[1, -1], [7, 8]])
+
+
+def test_tokens_are_lower_cased_words_and_marks():
+    assert tokenize("Trump's $5 café: Why?") == ["trump", "s", "5", "café", "why", "?"]
+    assert tokenize("Cafe\u0301 नमस्ते") == ["café", "नमस्ते"]
+
+
+def test_entities_line_up_with_their_words():
+    cell = news_row("", "", entities=[entity("Q1", 4, "New York"), entity("Q2", 16, "Ohio")])
+    entities = parse_entities(cell.split("\t")[6])
+    assert align("Why New York's, Ohio", entities) == ["", "Q1", "Q1", "", "", "Q2"]

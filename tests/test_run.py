@@ -1,0 +1,152 @@
+import collections
+import dataclasses
+import json
+import logging
+import re
+
+import chex
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ONE_GROUP, TINY, Rig, tiny_config
+
+from nnr_jax import run
+from nnr_jax.batching.ladder import Ladder
+from nnr_jax.data import synthetic
+from nnr_jax.metrics import METRICS
+from nnr_jax.training import loop, replicas
+from nnr_jax.training.record import Record
+from nnr_jax.workdir import Workdir
+
+SETTINGS = {"seeds": (0, 1), "train.epochs": 4, "train.learning_rate": 0.03, **ONE_GROUP}
+
+
+def train(path, **overrides):
+    return run.train(tiny_config(SETTINGS | overrides), path, quiet=True)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    path = tmp_path_factory.mktemp("run")
+    train(path)
+    return Workdir(path)
+
+
+def history(workdir):
+    return pd.read_csv(workdir.path / "history.csv")
+
+
+def test_the_workdir_records_the_run(finished):
+    results = json.loads((finished.path / "results.json").read_text())
+    assert results["seeds"] == [0, 1]
+    assert results["synthetic"]
+    assert tuple(results["valid"]) == tuple(results["test"]) == METRICS
+    assert finished.config().precision == "fp32"
+    record = json.loads((finished.path / "run.json").read_text())
+    assert record["versions"]["jax"] == jax.__version__
+    assert set(record["data"]) == {"train", "test", "word_vectors"}
+    epochs = history(finished)
+    assert epochs[["seed", "epoch"]].values.tolist() == [
+        [s, e] for s in (0, 1) for e in (1, 2, 3, 4)
+    ]
+    assert (epochs.groupby("epoch")["train_seconds"].nunique() == 1).all()
+    impressions = pd.read_parquet(finished.path / "test_impressions.parquet")
+    assert impressions.groupby("seed")["auc"].mean().tolist() == pytest.approx(
+        results["test"]["auc"]
+    )
+    assert impressions["history_length"].max() > finished.config().data.history_length
+
+
+def test_each_seeds_checkpoint_is_its_own_best_epoch(finished):
+    epochs, results, rig = history(finished), finished.results(), Rig(SETTINGS)
+    best = epochs.loc[epochs.groupby("seed")["valid_auc"].idxmax()]
+    assert results.best_epochs == best["epoch"].tolist() != [4, 4]
+    valid = rig.dataset.logs["valid"]
+    for seed, auc in zip(best["seed"], best["valid_auc"], strict=True):
+        chunks = run.Chunks.of(valid, rig.grouping)
+        measured, _ = run.evaluate_log(rig.model, finished.best(seed), chunks, valid.impressions)
+        assert measured["auc"] == pytest.approx(auc)
+
+
+def test_evaluate_repeats_the_runs_test(finished, command, tmp_path):
+    data, out = finished.config().data.test, tmp_path / "metrics.json"
+    status, printed, _ = command(
+        "evaluate", "--workdir", finished.path, "--data", data, "--out", out
+    )
+    assert status == 0
+    assert re.search(r"auc +0\.\d{4} ± 0\.\d{4}", printed)
+    assert "on synthetic data" in printed
+    assert json.loads(out.read_text())["test"] == finished.results().splits["test"]
+
+
+def test_other_test_data_leaves_the_weights_identical(finished, tmp_path):
+    other = synthetic.cached(dataclasses.replace(TINY, seed=1, words=400, articles=600))
+    results = train(tmp_path, **{"data.test": other / "test"})
+    assert results.splits["test"] != finished.results().splits["test"]
+    for seed in (0, 1):
+        chex.assert_trees_all_equal(Workdir(tmp_path).best(seed), finished.best(seed))
+
+
+def test_seeds_that_do_not_fit_together_run_in_groups(finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(replicas, "free_memory", lambda: 1)
+    train(tmp_path)
+    epochs = history(Workdir(tmp_path))
+    assert (epochs.groupby("epoch")["train_seconds"].nunique() == 2).all()
+    np.testing.assert_allclose(epochs["loss"], history(finished)["loss"], rtol=1e-3)
+
+
+def test_each_seed_stops_early_on_its_own(tmp_path, monkeypatch):
+    # Validation alternates between the seeds until seed 0 stops.
+    scripted = iter([0.6, 0.6, 0.5, 0.7, 0.8, 0.7])
+    monkeypatch.setattr(
+        run, "evaluate_log", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
+    )
+    results = train(tmp_path, **{"train.patience": 1, "train.epochs": 9, "data.test": None})
+    assert results.best_epochs == [1, 3]
+    assert history(Workdir(tmp_path)).groupby("seed").size().tolist() == [2, 4]
+
+
+def test_another_measure_can_choose_the_epoch():
+    rows = [
+        {"epoch": 1, "loss": 1, "valid_auc": 0.7, "valid_mrr": 0.2},
+        {"epoch": 2, "loss": 1, "valid_auc": 0.6, "valid_mrr": 0.3},
+    ]
+    assert (Record(0, "auc", rows).best_epoch, Record(0, "mrr", rows).best_epoch) == (1, 2)
+
+
+def test_a_seed_that_diverges_is_reported_and_spoils_no_other(
+    finished, tmp_path, monkeypatch, capsys
+):
+    def with_a_wild_first_seed(group):
+        return replicas.stack([group[0]._replace(learning_rate=1e30), *group[1:]])
+
+    monkeypatch.setattr(loop, "stack", with_a_wild_first_seed)
+    results = run.train(tiny_config(SETTINGS), tmp_path)
+    assert results.diverged == [0]
+    assert results.splits["test"]["auc"] == [None, finished.results().splits["test"]["auc"][1]]
+    assert "Diverged and left out: seed 0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_each_shape_compiles_once(precision, tmp_path, monkeypatch, caplog):
+    fit, step_all, shapes = Ladder.fit, loop.step_all, set()
+
+    def tight_ladder(needs):
+        return Ladder(np.quantile(needs, 0.9, axis=0).astype(int), fit(needs).roomy)
+
+    def watched_step(learner, catalogue, states, batches):
+        shapes.add(tuple(leaf.shape for leaf in jax.tree.leaves(batches)))
+        return step_all(learner, catalogue, states, batches)
+
+    monkeypatch.setattr(Ladder, "fit", tight_ladder)
+    monkeypatch.setattr(loop, "step_all", watched_step)
+    settings = {"precision": precision, "news.width": 6, "data.test": None, "train.epochs": 8}
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        train(tmp_path / "a", **settings)
+        train(tmp_path / "b", **settings, temperature=0.5, **{"train.learning_rate": 0.01})
+    compiled = collections.Counter(
+        re.findall(r"Finished XLA compilation of jit\((\w+)\)", caplog.text)
+    )
+    assert compiled["step_all"] == len(shapes) == 2
+    assert compiled["init_all"] == compiled["encode_catalogue"] == compiled["score_chunk"] == 1

@@ -1,0 +1,164 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import ONE_GROUP, Rig, first, take, with_four_non_clicks
+from jax.flatten_util import ravel_pytree
+from plain import plain_loss, plain_scores
+
+from nnr_jax.batching.batch import shape_of
+from nnr_jax.models.embeddings import Embeddings, Table, gather
+from nnr_jax.models.layers import Dropout
+from nnr_jax.training.optimizer import Optimizer
+from nnr_jax.training.replicas import init_all, stack, step_all
+from nnr_jax.training.step import Replica, loss
+
+loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
+
+
+def start(rig, *replicas):
+    states = init_all(rig.learner, rig.pretrained, stack(replicas))
+    # Untrained self-attention is all but uniform, which leaves the next layer's gradient at the
+    # level of rounding, and Adam would amplify that. Larger embeddings give every layer a signal.
+    embeddings = jax.tree.map(lambda table: 5 * table, states.params["embeddings"])
+    return states._replace(params={**states.params, "embeddings": embeddings})
+
+
+@pytest.mark.parametrize(
+    ("model", "fusion", "objective"),
+    [
+        ("nrms", "early", "ce"),
+        ("nrms", "late", "scl"),
+        ("naml", "early", "scl"),
+        ("naml", "late", "ce"),
+    ],
+)
+def test_the_fast_path_equals_a_plain_padded_computation(model, fusion, objective):
+    rig = Rig({"model": model, "fusion": fusion, "objective": objective})
+    log = take(with_four_non_clicks(rig.log), range(30))
+    sampler = rig.sampler(log)
+    batch = first(next(sampler.epoch([0], 1)))
+    assert len(batch.batch.articles) == len(batch.batch.users) == 2
+    assert batch.mask.sum(axis=1).max() > 1
+
+    def plain(params):
+        scores = plain_scores(rig.model, params, log, rig.grouping.history_length)
+        return plain_loss(scores, log.impressions.labels, objective, temperature=0.5)
+
+    fast = loss_and_gradients(rig.learner, rig.params, sampler.articles.catalogue, batch, 0.5)
+    chex.assert_trees_all_close(
+        fast, jax.jit(jax.value_and_grad(plain))(rig.params), atol=2e-6, rtol=1e-4
+    )
+
+
+def test_a_seed_is_the_same_alone_and_beside_one_that_needs_a_larger_shape():
+    rig = Rig()
+    sampler, own = rig.sampler(), Replica(3, 1e-2, 1.0)
+    catalogue = sampler.articles.catalogue
+    alone, together = start(rig, own), start(rig, Replica(4, 1e-3, 0.2), own)
+    draws = list(sampler.draws(own.seed, 1))
+    tight = np.max([shape_of(draw.batch) for draw in draws], axis=0)
+    neighbour = max(sampler.draws(4, 1), key=lambda draw: (shape_of(draw.batch) - tight).max())
+    assert (shape_of(neighbour.batch) > tight).any()
+    for draw in draws:
+        batch = sampler.stack([draw], tight)
+        without_dropout, _ = loss_and_gradients(
+            rig.learner, first(alone.params), catalogue, first(batch), 1.0
+        )
+        alone, loss_alone = step_all(rig.learner, catalogue, alone, batch)
+        batches = sampler.stack([neighbour, draw], sampler.ladder.roomy)
+        together, losses = step_all(rig.learner, catalogue, together, batches)
+        assert losses[1] == pytest.approx(float(loss_alone[0]), rel=1e-5)
+        assert without_dropout != pytest.approx(float(loss_alone[0]), rel=1e-5)
+    beside = jax.tree.map(lambda array: array[1], together.params)
+    chex.assert_trees_all_close(first(alone.params), beside, atol=1e-4)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.05), ("fp16", 0.01)])
+def test_half_precision_tracks_fp32(precision, tolerance):
+    def train(precision):
+        rig = Rig({"precision": precision, **ONE_GROUP})
+        sampler, states, losses = rig.sampler(), start(rig, Replica(0, 1e-2, 1.0)), []
+        before = ravel_pytree(states.params)[0]
+        for batch in (batch for epoch in range(6) for batch in sampler.epoch([0], epoch)):
+            states, value = step_all(rig.learner, sampler.articles.catalogue, states, batch)
+            losses.append(value)
+        assert {leaf.dtype.name for leaf in jax.tree.leaves(states)} <= {
+            "float32",
+            "int32",
+            "uint32",
+        }
+        assert states.optimizer[0].count == len(losses), "a step was skipped"
+        return np.concatenate(losses), ravel_pytree(states.params)[0] - before
+
+    (losses, moved), (exact_losses, exact_moved) = train(precision), train("fp32")
+    assert losses.dtype == np.float32
+    assert (losses != exact_losses).any()
+    np.testing.assert_allclose(losses, exact_losses, rtol=tolerance)
+    assert np.linalg.norm(moved - exact_moved) < 2 * tolerance * np.linalg.norm(exact_moved)
+
+
+def test_an_fp16_overflow_skips_the_step_for_that_seed_alone():
+    rig = Rig({"precision": "fp16", **ONE_GROUP})
+    sampler, states = rig.sampler(), start(rig, Replica(0, 1e-2, 1.0), Replica(1, 1e-2, 1.0))
+    states = states._replace(
+        loss_scale=states.loss_scale.replace(scale=jnp.array([2.0**40, 2.0**8]))
+    )
+    before = jax.tree.map(np.array, states)
+    after, _ = step_all(
+        rig.learner, sampler.articles.catalogue, states, next(sampler.epoch([0, 1], 1))
+    )
+    chex.assert_trees_all_equal(
+        first((after.params, after.optimizer)), first((before.params, before.optimizer))
+    )
+    for old, new in zip(jax.tree.leaves(before.params), jax.tree.leaves(after.params), strict=True):
+        assert np.isfinite(new[1]).all()
+        assert (new[1] != old[1]).any()
+    assert after.loss_scale.scale.tolist() == [2.0**39, 2.0**8]
+
+
+def test_rows_used_a_thousand_times_sum_their_gradient_in_fp32():
+    ids, embeddings = jnp.full(1000, 2), Embeddings((Table("words", 3, 1, 0.1),))
+
+    def from_table(table):
+        vectors = embeddings.apply({"params": {"words": table}}, "words", ids)
+        return vectors.astype(jnp.bfloat16).sum()
+
+    assert jax.grad(from_table)(jnp.ones((3, 1)))[2] == 1000
+    assert jax.grad(lambda rows: gather(rows, ids).sum())(jnp.ones(3, jnp.bfloat16))[2] == 1000
+
+
+def test_dropout_keeps_the_mean_and_drops_independently():
+    dropped = Dropout(0.2).apply({}, jnp.ones((301, 333)), rngs={"dropout": jax.random.key(0)})
+    assert (dropped == 0).mean() == pytest.approx(0.2, abs=0.005)
+    assert dropped.mean() == pytest.approx(1, abs=0.005)
+    other = Dropout(0.2).apply({}, jnp.ones((301, 333)), rngs={"dropout": jax.random.key(1)})
+    for unrelated in (other, jnp.roll(dropped, 1, axis=0), jnp.roll(dropped, 1, axis=1)):
+        assert abs(np.corrcoef(dropped.ravel(), unrelated.ravel())[0, 1]) < 0.015
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("constant", [1 / 3, 2 / 3, 1, 1, 1, 1]),
+        ("linear", [1 / 3, 2 / 3, 1, 0.75, 0.5, 0.25]),
+        ("cosine", [1 / 3, 2 / 3, 1, 0.8536, 0.5, 0.1464]),
+    ],
+)
+def test_schedules_warm_up_and_decay(schedule, expected):
+    optimizer = Optimizer(schedule=schedule, warmup_steps=2, total_steps=6).build()
+    state, sizes = optimizer.init(jnp.zeros(())), []
+    for _ in expected:
+        update, state = optimizer.update(jnp.ones(()), state)
+        sizes.append(-update)
+    np.testing.assert_allclose(sizes, expected, atol=1e-4)
+
+
+def test_adamw_decays_weights_and_clipping_bounds_the_gradient():
+    weight = jnp.array(2.0)
+    adamw = Optimizer("adamw", weight_decay=0.1).build()
+    assert adamw.update(jnp.zeros(()), adamw.init(weight), weight)[0] == pytest.approx(-0.2)
+    # A gradient as small as Adam's epsilon moves half as far as a large one.
+    clipped = Optimizer(clip_norm=1e-8).build()
+    assert clipped.update(jnp.ones(()), clipped.init(weight))[0] == pytest.approx(-0.5, rel=1e-3)
