@@ -35,12 +35,17 @@ def get_config() -> ConfigDict:
     news.window = placeholder(int)
     news.query_width = placeholder(int)
     news.category_width = placeholder(int)
+    news.user_width = placeholder(int)
     news.dropout = placeholder(float)
 
     config.user = user = ConfigDict()
     user.encoder = placeholder(str)
     user.heads = placeholder(int)
     user.query_width = placeholder(int)
+    user.hidden_width = placeholder(int)
+    user.user_width = placeholder(int)
+    user.recent = placeholder(int)
+    user.dropout = placeholder(float)
 
     config.train = train = ConfigDict()
     train.epochs = 25

@@ -46,7 +46,7 @@ def plain_scores(model, params, log, history_length):
         vectors = user(clicked, mask, user_vector(user))
         if user.needs.candidate:
             vectors = user.attend(vectors, user.per_candidate(candidates))
-        return model.scorer(vectors, candidates)
+        return model.scorer(vectors, model.scorer.per_candidate(candidates))
 
     return model.apply({"params": params}, method=forward)
 

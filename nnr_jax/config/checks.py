@@ -12,8 +12,8 @@ from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.metrics import METRICS
 from nnr_jax.models.build import FUSIONS
-from nnr_jax.models.news import VIEWS
 from nnr_jax.models.recipes import RECIPES
+from nnr_jax.models.views import VIEWS
 from nnr_jax.objectives import OBJECTIVES
 from nnr_jax.training.optimizer import OPTIMIZERS, SCHEDULES
 from nnr_jax.training.precision import DTYPES
@@ -43,6 +43,7 @@ RULES: dict[str, Rule] = {
     "data.entity_confidence": RATE,
     "data.entity_count": NOT_NEGATIVE,
     "news.dropout": RATE,
+    "user.dropout": RATE,
     "train.weight_decay": NOT_NEGATIVE,
     "train.warmup_steps": NOT_NEGATIVE,
     "batching.title_groups": LENGTHS,

@@ -49,7 +49,8 @@ def recipe_of(config: ConfigDict) -> Recipe:
     """The scorer comes with the user encoder."""
     recipe = RECIPES[config.user.encoder]
     news = _sized(RECIPES[config.news.encoder].news, config.news)
-    return dataclasses.replace(recipe, news=news, user=_sized(recipe.user, config.user))
+    user, scorer = _sized(recipe.user, config.user), _sized(recipe.scorer, config.user)
+    return dataclasses.replace(recipe, news=news, user=user, scorer=scorer)
 
 
 def _sized(part: Part, sizes: ConfigDict) -> Part:

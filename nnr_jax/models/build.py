@@ -39,7 +39,9 @@ def build_model(
         tables.append(Table(name, vocabulary.size, width, vocabulary.scale()))
     for wanted in user_vectors_of(news, user):
         tables.append(Table(wanted.name, vocabularies["users"].size, wanted.width, wanted.scale))
-    return Recommender(news, user, scorer, tuple(tables), dtype)
+    return Recommender(
+        news, user, scorer, tuple({table.name: table for table in tables}.values()), dtype
+    )
 
 
 def pretrained_rows(model: Recommender, vocabularies: Mapping[str, Vocabulary]) -> Pretrained:

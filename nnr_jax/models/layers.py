@@ -96,12 +96,13 @@ class SelfAttention(nn.Module):
 
     width: int
     heads: int
+    input_bias: bool = True
 
     def setup(self) -> None:
         inner = self.heads * math.ceil(self.width / self.heads)
-        self.query = Dense(inner)
+        self.query = Dense(inner, self.input_bias)
         self.key = Dense(inner, use_bias=False)
-        self.value = Dense(inner)
+        self.value = Dense(inner, self.input_bias)
         self.output = Dense(self.width)
 
     def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length out"]:
@@ -122,21 +123,79 @@ class SelfAttention(nn.Module):
         )
 
 
-def windows(steps: Steps, before: int, after: int) -> Float[Array, "rows length joined"]:
-    """Each step joined with its neighbours, and zeros past the ends."""
-    padded = jnp.pad(steps, ((0, 0), (before, after), (0, 0)))
-    shifts = range(before + 1 + after)
-    return jnp.concatenate([padded[:, n : n + steps.shape[1]] for n in shifts], axis=-1)
-
-
 class Convolution(nn.Module):
-    """A centred convolution and a ReLU, over steps whose padding is zero."""
+    """A convolution as one matrix product: XLA's own is slower on a CPU, and under `vmap`."""
 
     filters: int
     window: int
+    centred: bool = True
+
+    def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length filters"]:
+        return self.combine(self.project(steps), mask)
 
     @nn.compact
-    def __call__(self, steps: Steps) -> Float[Array, "rows length filters"]:
-        # One matrix product: XLA's convolution is slower on a CPU, and under `vmap`.
-        joined = windows(steps, (self.window - 1) // 2, self.window // 2)
-        return nn.relu(Dense(self.filters, name="filters")(joined))
+    def project(self, inputs: Array) -> Array:
+        """What a step gives to each place in a window: the part that sees one step at a time."""
+        initializer = nn.initializers.lecun_normal(in_axis=(0, 1))
+        kernel = self.param("kernel", initializer, (inputs.shape[-1], self.window, self.filters))
+        taps = inputs.reshape(-1, len(kernel)) @ kernel.reshape(len(kernel), -1)
+        return taps.reshape(*inputs.shape[:-1], self.window, self.filters)
+
+    @nn.compact
+    def combine(self, taps: Array, mask: Mask) -> Array:
+        """A window is centred on its step, or starts there. Past the real steps it sees zeros."""
+        before = (self.window - 1) // 2 if self.centred else 0
+        taps = jnp.where(mask[..., None, None], taps, 0)
+        taps = jnp.pad(taps, ((0, 0), (before, self.window - 1 - before), (0, 0), (0, 0)))
+        bias = self.param("bias", nn.initializers.zeros, (self.filters,))[None, None]
+        return sum((taps[:, n : n + mask.shape[1], n] for n in range(self.window)), bias)
+
+
+class Gru(nn.Module):
+    """A gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
+
+    width: int
+
+    def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length out"]:
+        return self.run(self.project(steps), mask)
+
+    @nn.compact
+    def project(self, inputs: Array) -> Array:
+        """The part that sees one step at a time."""
+        return Dense(3 * self.width, name="input")(inputs)
+
+    @nn.compact
+    def run(self, projected: Array, mask: Mask, initial: Array | None = None) -> Array:
+        """The state after each step. Padding carries it on, so the last is the final state."""
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (self.width, 3 * self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))[None]
+
+        def advance(state: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+            inputs, is_real = step
+            reset_in, keep_in, new_in = jnp.split(inputs, 3, axis=-1)
+            reset_own, keep_own, new_own = jnp.split(state @ kernel, 3, axis=-1)
+            new = jnp.tanh(new_in + nn.sigmoid(reset_in + reset_own) * (new_own + bias))
+            updated = new + nn.sigmoid(keep_in + keep_own) * (state - new)
+            state = jnp.where(is_real[:, None], updated, state)
+            return state, state
+
+        if initial is None:
+            initial = jnp.zeros((len(mask), self.width), projected.dtype)
+        return jax.lax.scan(advance, initial, (projected.swapaxes(0, 1), mask.T))[1].swapaxes(0, 1)
+
+
+class PreferenceQuery(nn.Module):
+    """NPA's attention query, made from a user's vector."""
+
+    width: int
+    hidden_width: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, user: Rows) -> Float[Array, "rows out"]:
+        preference = Dropout(self.dropout)(nn.relu(Dense(self.hidden_width, name="hidden")(user)))
+        return jnp.tanh(Dense(self.width, name="query")(preference))
+
+
+def pool_by_query(steps: Steps, query: Rows, mask: Mask) -> Rows:
+    return pool(steps, jnp.einsum("rlw,rw->rl", steps, query), mask)

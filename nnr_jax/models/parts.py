@@ -18,16 +18,19 @@ Article = Mapping[str, Tokens]
 
 @dataclasses.dataclass(frozen=True)
 class UserVector:
-    """A trained vector for each user id. Parts that declare equal ones share it.
+    """A trained vector for each user id. Parts that ask for the same width share its table.
 
     Users unseen in training get zeros, and so do training users at the rate `forget`.
     """
 
-    name: str
     width: int
     forget: float
     dropout: float = 0.0
     scale: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return f"users_{self.width}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,4 +91,15 @@ class UserEncoder(nn.Module):
         return news
 
     def attend(self, state: Any, candidate: Any) -> Array:
+        raise NotImplementedError
+
+
+class Scorer(nn.Module):
+    """A user vector and a candidate → an fp32 score."""
+
+    def per_candidate(self, news: Array) -> Any:
+        """What `__call__` gets for each candidate."""
+        return news
+
+    def __call__(self, user: Array, candidate: Any) -> Array:
         raise NotImplementedError

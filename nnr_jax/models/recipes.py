@@ -2,11 +2,24 @@
 
 import dataclasses
 
-import flax.linen as nn
-
-from nnr_jax.models.news import CnnNews, SelfAttentionNews
-from nnr_jax.models.parts import NewsEncoder, UserEncoder
-from nnr_jax.models.scorers import DotProduct
+from nnr_jax.models.candidate_aware import CandidateAttentionUser, CandidateContextUser
+from nnr_jax.models.news import (
+    CnnNews,
+    CnnSelfAttentionNews,
+    EntityAttentionNews,
+    JoinedCnnNews,
+    KnowledgeCnnNews,
+    SelfAttentionNews,
+)
+from nnr_jax.models.parts import NewsEncoder, Scorer, UserEncoder
+from nnr_jax.models.personalized import PersonalizedNews, PersonalizedUser
+from nnr_jax.models.recurrent import (
+    InitializedGruUser,
+    JoinedGruUser,
+    LongShortUser,
+    MultiChannelUser,
+)
+from nnr_jax.models.scorers import DotProduct, FeedForward
 from nnr_jax.models.users import AttentionUser, SelfAttentionUser
 
 
@@ -17,12 +30,19 @@ class Recipe:
     news: NewsEncoder
     user: UserEncoder
     scl_temperature: float
-    scorer: nn.Module = dataclasses.field(default_factory=DotProduct)
+    scorer: Scorer = dataclasses.field(default_factory=DotProduct)
 
 
 WITH_CATEGORIES = ("title", "category", "subcategory")
 
+LSTUR_NEWS = JoinedCnnNews(views=WITH_CATEGORIES, width=300, category_width=300)
+
 RECIPES = {
+    "npa": Recipe(
+        news=PersonalizedNews(width=400, user_width=50),
+        user=PersonalizedUser(user_width=50),
+        scl_temperature=0.30,
+    ),
     "naml": Recipe(
         news=CnnNews(views=WITH_CATEGORIES, width=400),
         user=AttentionUser(),
@@ -32,5 +52,28 @@ RECIPES = {
         news=SelfAttentionNews(width=300, heads=15),
         user=SelfAttentionUser(heads=15),
         scl_temperature=0.14,
+    ),
+    "lstur_ini": Recipe(news=LSTUR_NEWS, user=InitializedGruUser(), scl_temperature=0.20),
+    "lstur_con": Recipe(news=LSTUR_NEWS, user=JoinedGruUser(), scl_temperature=0.20),
+    "cennewsrec": Recipe(
+        news=CnnSelfAttentionNews(width=400, heads=20),
+        user=LongShortUser(heads=20, recent=20),
+        scl_temperature=0.28,
+    ),
+    "mins": Recipe(
+        news=SelfAttentionNews(views=WITH_CATEGORIES, width=300, heads=15),
+        user=MultiChannelUser(heads=6),
+        scl_temperature=0.14,
+    ),
+    "dkn": Recipe(
+        news=KnowledgeCnnNews(views=("title", "entities"), width=400, window=4, dropout=0.0),
+        user=CandidateAttentionUser(hidden_width=16),
+        scorer=FeedForward(hidden_width=16),
+        scl_temperature=0.30,
+    ),
+    "caum": Recipe(
+        news=EntityAttentionNews(views=("title", "entities", "category"), width=400, heads=20),
+        user=CandidateContextUser(heads=20, query_width=256),
+        scl_temperature=0.30,
     ),
 }

@@ -15,13 +15,13 @@ from nnr_jax.data.fields import VOCABULARY_OF
 from nnr_jax.data.tables import PADDING, UNKNOWN
 from nnr_jax.models.embeddings import Embeddings, Table, Tokens, gather
 from nnr_jax.models.layers import Dropout
-from nnr_jax.models.parts import NewsEncoder, UserEncoder, UserVector
+from nnr_jax.models.parts import NewsEncoder, Scorer, UserEncoder, UserVector
 
 
 class Items(NamedTuple):
-    """News vectors, and what the user encoder makes of each as a click and as a candidate."""
+    """What the scorer makes of each news vector, and the user encoder as a click or candidate."""
 
-    vectors: Array
+    to_score: Any
     as_click: Any
     as_candidate: Any
 
@@ -31,7 +31,7 @@ class Recommender(nn.Module):
 
     news_encoder: NewsEncoder
     user_encoder: UserEncoder
-    scorer: nn.Module
+    scorer: Scorer
     tables: tuple[Table, ...]
     dtype: DTypeLike = jnp.float32
 
@@ -80,7 +80,7 @@ class Recommender(nn.Module):
     def _items(self, vectors: Array) -> Items:
         encoder = self.user_encoder
         as_candidate = encoder.per_candidate(vectors) if encoder.needs.candidate else None
-        return Items(vectors, encoder.per_click(vectors), as_candidate)
+        return Items(self.scorer.per_candidate(vectors), encoder.per_click(vectors), as_candidate)
 
     def _personalize(self, states: Sequence[Any], batch: Batch, user_vectors: list[dict]) -> Items:
         encoder = self.news_encoder
@@ -101,7 +101,7 @@ class Recommender(nn.Module):
         user = gather(encoded, pairs.users)
         if encoder.needs.candidate:
             user = encoder.attend(user, gather(items.as_candidate, pairs.candidates))
-        return self.scorer(user, gather(items.vectors, pairs.candidates)).astype(jnp.float32)
+        return self.scorer(user, gather(items.to_score, pairs.candidates)).astype(jnp.float32)
 
     @nn.compact
     def _user_vectors(self, ids: Any) -> dict[UserVector, Array]:
@@ -112,7 +112,7 @@ class Recommender(nn.Module):
                 forgotten = jax.random.bernoulli(self.make_rng("dropout"), wanted.forget, ids.shape)
                 known = jnp.where(forgotten, UNKNOWN, ids)
             vector = self.embeddings(wanted.name, known).astype(self.dtype)
-            vectors[wanted] = Dropout(wanted.dropout, name=f"{wanted.name}_dropout")(vector)
+            vectors[wanted] = Dropout(wanted.dropout)(vector)
         return vectors
 
 

@@ -1,0 +1,14 @@
+"""CAUM at the paper's settings.
+
+nnr-jax train --config=caum --config.data.train=DIR --config.data.test=DIR
+"""
+
+from ml_collections import ConfigDict
+from nnr_jax.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.model = "caum"
+    config.train.batch_size = 64
+    return config

@@ -1,0 +1,13 @@
+"""CenNewsRec at the paper's settings.
+
+nnr-jax train --config=cennewsrec --config.data.train=DIR --config.data.test=DIR
+"""
+
+from ml_collections import ConfigDict
+from nnr_jax.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.model = "cennewsrec"
+    return config

@@ -1,0 +1,97 @@
+"""User encoders whose vector depends on the candidate.
+
+A linear layer over (candidate, click) is the sum of a half for each. The halves run once per
+article, and only what follows a non-linearity runs once per pair.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from nnr_jax.models.layers import (
+    Convolution,
+    Dense,
+    Dropout,
+    Importance,
+    Mask,
+    Rows,
+    SelfAttention,
+    pool,
+)
+from nnr_jax.models.parts import Needs, UserEncoder
+
+
+class CandidateAttentionUser(UserEncoder):
+    """DKN: attention over the clicks, by a small network of (candidate, click)."""
+
+    hidden_width: int = 16
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(candidate=True)
+
+    def setup(self) -> None:
+        self.click_half = Dense(self.hidden_width, use_bias=False)
+        self.candidate_half = Dense(self.hidden_width)
+        self.logit = Dense(1, use_bias=False)
+
+    def per_click(self, news: Rows) -> Any:
+        return news, self.click_half(news)
+
+    def per_candidate(self, news: Rows) -> Array:
+        return self.candidate_half(news)
+
+    def __call__(self, clicks: Any, mask: Mask, user: Any) -> Any:
+        return *clicks, mask
+
+    def attend(self, state: Any, candidate: Array) -> Rows:
+        clicks, halves, mask = state
+        return pool(clicks, self.logit(nn.relu(halves + candidate[:, None]))[..., 0], mask)
+
+
+class CandidateContextUser(UserEncoder):
+    """CAUM: a CNN and self-attention over the clicks, then attention, each seeing the candidate."""
+
+    heads: int = 20
+    query_width: int = 256
+    dropout: float = 0.2
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(candidate=True)
+
+    def setup(self) -> None:
+        self.drop = Dropout(self.dropout)
+        self.cnn = Convolution(self.width, window=3)
+        self.cnn_candidate = Dense(self.width, use_bias=False)
+        self.mix_click = Dense(self.width)
+        self.mix_candidate = Dense(self.width, use_bias=False)
+        self.self_attention = SelfAttention(self.width, self.heads, input_bias=False)
+        self.join = Dense(self.width)
+        self.hidden_click = Dense(self.width, use_bias=False)
+        self.hidden_candidate = Dense(self.width)
+        self.importance = Importance(self.query_width)
+
+    def per_click(self, news: Rows) -> Any:
+        click = self.drop(news)
+        return self.cnn.project(click), self.self_attention.project(self.mix_click(click))
+
+    def per_candidate(self, news: Rows) -> Any:
+        candidate = self.drop(news)
+        # The candidate's half of the keys is the same for every click, and cancels in the softmax.
+        query, _, value = self.self_attention.project(self.mix_candidate(candidate))
+        return self.cnn_candidate(candidate), query, value, self.hidden_candidate(candidate)
+
+    def __call__(self, clicks: Any, mask: Mask, user: Any) -> Any:
+        taps, projected = clicks
+        return self.cnn.combine(taps, mask), projected, mask
+
+    def attend(self, state: Any, candidate: Any) -> Rows:
+        local, (query, key, value), mask = state
+        local_half, query_half, value_half, hidden_half = (half[:, None] for half in candidate)
+        attended = self.self_attention.attend((query + query_half, key, value + value_half), mask)
+        clicks = self.join(self.drop(jnp.concatenate([local + local_half, attended], axis=-1)))
+        hidden = jnp.tanh(self.hidden_click(clicks) + hidden_half)
+        return pool(clicks, self.importance(hidden), mask)

@@ -1,0 +1,61 @@
+"""NPA: attention over words and over clicks, with queries made from the user's id."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+from jax import Array
+
+from nnr_jax.models.embeddings import Tokens
+from nnr_jax.models.layers import Mask, PreferenceQuery, Rows, pool_by_query
+from nnr_jax.models.news import CnnNews
+from nnr_jax.models.parts import Article, Needs, UserEncoder, UserVector
+from nnr_jax.models.views import TEXTS
+
+
+def _user_vector(width: int, dropout: float) -> UserVector:
+    return UserVector(width, forget=0.1, dropout=dropout, scale=0.1)
+
+
+class PersonalizedNews(CnnNews):
+    """The CNN runs once per article. Only the pooling runs once per reader."""
+
+    user_width: int = 50
+
+    @property
+    def needs(self) -> Needs:
+        return dataclasses.replace(super().needs, user=_user_vector(self.user_width, self.dropout))
+
+    @nn.compact
+    def __call__(self, article: Article) -> dict[str, Any]:
+        return {view: self.read(view, article) for view in self.views}
+
+    def text(self, view: str, tokens: Tokens) -> Tokens:
+        words = self.contextualize(view, self.drop(tokens.vectors), tokens.mask)
+        return Tokens(self.drop(words), tokens.mask)
+
+    @nn.compact
+    def per_user(self, user: Rows) -> dict[str, Array]:
+        sizes = (self.width, self.query_width, self.dropout)
+        texts = [view for view in self.views if view in TEXTS]
+        return {view: PreferenceQuery(*sizes, name=f"{view}_query")(user) for view in texts}
+
+    @nn.compact
+    def personalize(self, state: dict[str, Any], user: dict[str, Array]) -> Rows:
+        pooled = {v: pool_by_query(state[v].vectors, user[v], state[v].mask) for v in user}
+        return self.merge([pooled.get(view, state[view]) for view in self.views])
+
+
+class PersonalizedUser(UserEncoder):
+    user_width: int = 50
+    query_width: int = 200
+    dropout: float = 0.2
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(user=_user_vector(self.user_width, self.dropout))
+
+    @nn.compact
+    def __call__(self, clicks: Any, mask: Mask, user: Any) -> Rows:
+        query = PreferenceQuery(self.width, self.query_width, self.dropout, name="query")(user)
+        return pool_by_query(clicks, query, mask)

@@ -1,0 +1,176 @@
+"""The eight architectures in plain NumPy: one user, one candidate and no padding at a time.
+
+Layers over a concatenation really concatenate here, and convolutions really slide.
+"""
+
+import numpy as np
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x):
+    odds = np.exp(x - x.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def dense(p, x):
+    return x @ p["kernel"] + p.get("bias", 0)
+
+
+def dense_over(layers, *inputs):
+    """One layer over the concatenated inputs, from the parameters of its halves."""
+    kernel = np.concatenate([layer["kernel"] for layer in layers])
+    return np.concatenate(inputs) @ kernel + sum(layer.get("bias", 0) for layer in layers)
+
+
+def attention(p, steps):
+    if not len(steps):
+        return np.zeros(steps.shape[1])
+    return softmax(dense(p["query"], np.tanh(dense(p["hidden"], steps)))[:, 0]) @ steps
+
+
+def additive(p, steps):
+    return attention(p["importance"], np.array(steps))
+
+
+def self_attention(p, steps, heads):
+    if not len(steps):
+        return np.zeros((0, len(p["output"]["bias"])))
+    parts = [np.split(dense(p[name], steps), heads, axis=1) for name in ("query", "key", "value")]
+    outputs = [softmax(q @ k.T / np.sqrt(q.shape[1])) @ v for q, k, v in zip(*parts, strict=True)]
+    return dense(p["output"], np.concatenate(outputs, axis=1))
+
+
+def convolution(p, steps, before=1):
+    window = p["kernel"].shape[1]
+    padded = np.pad(steps, ((before, window - 1 - before), (0, 0)))
+    slices = [padded[start : start + window] for start in range(len(steps))]
+    return np.array([np.einsum("wi,iwf->f", part, p["kernel"]) + p["bias"] for part in slices])
+
+
+def gru(p, steps, state=0):
+    states, state = [], state + np.zeros(len(p["bias"]))
+    for step in steps:
+        given, own = np.split(dense(p["input"], step), 3), np.split(state @ p["kernel"], 3)
+        reset, update = sigmoid(given[0] + own[0]), sigmoid(given[1] + own[1])
+        state = (1 - update) * np.tanh(given[2] + reset * (own[2] + p["bias"])) + update * state
+        states.append(state)
+    return np.array(states)
+
+
+def personal_attention(p, steps, user):
+    return softmax(steps @ np.tanh(dense(p["query"], relu(dense(p["hidden"], user))))) @ steps
+
+
+class Reference:
+    """`sizes` gives `news_heads`, `user_heads` and `recent`. An article maps fields to vectors."""
+
+    def __init__(self, params, **sizes):
+        self.news, self.user = params["news_encoder"], params.get("user_encoder")
+        self.scorer, self.sizes = params.get("scorer"), sizes
+
+    def _title_cnn(self, article):
+        return relu(convolution(self.news["title_cnn"], article["title"]))
+
+    def _attended(self, view, steps):
+        steps = self_attention(self.news[f"{view}_self_attention"], steps, self.sizes["news_heads"])
+        return additive(self.news[f"{view}_attention"], steps)
+
+    def _with_categories(self, title, article):
+        names = ("category", "subcategory")
+        categories = [relu(dense(self.news[f"{name}_dense"], article[name][0])) for name in names]
+        return additive(self.news["views_attention"], [title, *categories])
+
+    def _clicks_attended(self, clicks):
+        return self_attention(self.user["self_attention"], clicks, self.sizes["user_heads"])
+
+    def npa_news(self, article, user):
+        return personal_attention(self.news["title_query"], self._title_cnn(article), user)
+
+    def npa(self, clicks, candidate, user):
+        return personal_attention(self.user["query"], clicks, user) @ candidate
+
+    def naml_news(self, article, user):
+        title = additive(self.news["title_attention"], self._title_cnn(article))
+        return self._with_categories(title, article)
+
+    def naml(self, clicks, candidate, user):
+        return additive(self.user, clicks) @ candidate
+
+    def nrms_news(self, article, user):
+        return self._attended("title", article["title"])
+
+    def nrms(self, clicks, candidate, user):
+        return additive(self.user["attention"], self._clicks_attended(clicks)) @ candidate
+
+    def lstur_ini_news(self, article, user):
+        title = additive(self.news["title_attention"], self._title_cnn(article))
+        return np.concatenate([title, article["category"][0], article["subcategory"][0]])
+
+    lstur_con_news = lstur_ini_news
+
+    def lstur_ini(self, clicks, candidate, user):
+        return gru(self.user["gru"], clicks, user)[-1] @ candidate
+
+    def lstur_con(self, clicks, candidate, user):
+        return np.concatenate([gru(self.user["gru"], clicks)[-1], user]) @ candidate
+
+    def cennewsrec_news(self, article, user):
+        return self._attended("title", self._title_cnn(article))
+
+    def cennewsrec(self, clicks, candidate, user):
+        long_term = additive(self.user["clicks_attention"], self._clicks_attended(clicks))
+        short_term = gru(self.user["gru"], clicks[-self.sizes["recent"] :])[-1]
+        return additive(self.user["terms_attention"], [long_term, short_term]) @ candidate
+
+    def mins_news(self, article, user):
+        return self._with_categories(self._attended("title", article["title"]), article)
+
+    def mins(self, clicks, candidate, user):
+        p, states = self.user["grus"], []
+        channels = np.split(self._clicks_attended(clicks), self.sizes["user_heads"], axis=1)
+        for n, channel in enumerate(channels):
+            inputs = {name: array[n] for name, array in p["input"].items()}
+            states.append(
+                gru({"input": inputs, "kernel": p["kernel"][n], "bias": p["bias"][n]}, channel)
+            )
+        return additive(self.user["attention"], np.concatenate(states, axis=1)) @ candidate
+
+    def dkn_news(self, article, user):
+        transform = self.news["entity_transform"]
+        knowledge = [
+            np.tanh(dense(transform, article[n])) for n in ("word_entities", "word_contexts")
+        ]
+        steps = np.concatenate([article["title"], *knowledge], axis=1)
+        maps = [convolution(self.news[f"title_cnn_{window}"], steps, 0) for window in (1, 2, 3, 4)]
+        return relu(np.concatenate(maps, axis=1)).max(axis=0)
+
+    def dkn(self, clicks, candidate, user):
+        p, s = self.user, self.scorer
+        hidden = [dense_over((p["candidate_half"], p["click_half"]), candidate, c) for c in clicks]
+        interest = softmax(dense(p["logit"], relu(np.array(hidden)))[:, 0]) @ clicks
+        joint = dense_over((s["candidate_half"], s["user_half"]), candidate, interest)
+        return dense(s["output"], relu(joint))[0]
+
+    def caum_news(self, article, user):
+        views = [self._attended(view, article[view]) for view in ("title", "entities")]
+        views.append(relu(dense(self.news["category_dense"], article["category"][0])))
+        return dense(self.news["views_dense"], np.concatenate(views))
+
+    def caum(self, clicks, candidate, user):
+        p = self.user
+        local = convolution(p["cnn"], clicks) + dense(p["cnn_candidate"], candidate)
+        mixed = [dense_over((p["mix_candidate"], p["mix_click"]), candidate, c) for c in clicks]
+        joined = dense(p["join"], np.hstack([local, self._clicks_attended(np.array(mixed))]))
+        hidden = [
+            dense_over((p["hidden_click"], p["hidden_candidate"]), j, candidate) for j in joined
+        ]
+        q = p["importance"]
+        logits = dense(q["query"], np.tanh(dense(q["hidden"], np.tanh(hidden))))[:, 0]
+        return softmax(logits) @ joined @ candidate

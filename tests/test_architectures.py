@@ -1,0 +1,82 @@
+
+import jax
+import numpy as np
+import pytest
+from helpers import Rig, take
+from reference import Reference
+
+from nnr_jax.config.loading import load_config
+from nnr_jax.config.resolving import model_of, resolve
+from nnr_jax.data.fields import VOCABULARY_OF
+from nnr_jax.data.vectors import Vectors
+from nnr_jax.data.vocabulary import Vocabulary
+from nnr_jax.models.build import abstract_params
+from nnr_jax.models.recipes import RECIPES
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_forward_pass_equals_plain_numpy(name):
+    rig = Rig({"model": name})
+    params = jax.tree.map(np.float64, rig.params)
+    reference = Reference(params, news_heads=2, user_heads=2, recent=rig.config.user.recent)
+    log = take(rig.log, range(8))
+    history, candidates = log.impressions.history, log.impressions.candidates
+
+    def rows(table, ids):
+        known = [0 * params["embeddings"][table][:2], params["embeddings"][table][2:]]
+        frozen = [log.articles.frozen[table]] if table in log.articles.frozen else []
+        return np.concatenate(known + frozen)[ids]
+
+    def encode(article, user):
+        ids = {field: table[article] for field, table in log.articles.fields.items()}
+        vectors = {field: rows(VOCABULARY_OF[field], i[i != 0]) for field, i in ids.items()}
+        return getattr(reference, f"{name}_news")(vectors, user)
+
+    expected = []
+    for row, user_id in enumerate(log.user_ids):
+        user = next((rows(t, user_id) for t in params["embeddings"] if t.startswith("users")), None)
+        clicks = np.array([encode(article, user) for article in history[row]])
+        expected += [
+            getattr(reference, name)(clicks, encode(c, user), user) for c in candidates[row]
+        ]
+    assert np.std(expected) > 1e-3
+    np.testing.assert_allclose(rig.scores(log).values, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "saving"), [("cennewsrec", 14.7), ("caum", 18.1), ("lstur_ini", 82.3)]
+)
+def test_late_fusion_saves_the_papers_share_of_parameters(name, saving):
+    sizes = {
+        "words": (31_027, 300),
+        "users": (45_215, 0),
+        "categories": (281, 0),
+        "entities": (3000, 100),
+    }
+    vocabularies = {
+        n: Vocabulary([""] * size, Vectors.empty(width)) for n, (size, width) in sizes.items()
+    }
+
+    def count(fusion):
+        model = model_of(resolve(load_config(name, {"fusion": fusion})), vocabularies)
+        return sum(array.size for array in jax.tree.leaves(abstract_params(model)))
+
+    assert 100 * (1 - count("late") / count("early")) == pytest.approx(saving, abs=1)
+
+
+@pytest.mark.parametrize("news", RECIPES)
+def test_any_news_encoder_combines_with_any_user_encoder(news):
+    for user in RECIPES:
+        # Neither the heads nor the halves divide this width.
+        rig = Rig({"news.encoder": news, "user.encoder": user, "news.width": 7, "user.heads": 4})
+        assert type(rig.model.news_encoder) is type(RECIPES[news].news)
+        assert type(rig.model.user_encoder) is type(RECIPES[user].user)
+        assert "user_encoder" in abstract_params(rig.model)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("view", ["abstract", "subcategory", "entities"])
+def test_any_news_encoder_reads_a_single_view(name, view):
+    rig = Rig({"model": name, "fusion": "late", "news.views": (view,)})
+    assert set(rig.log.articles.fields) == {view}
+    assert VOCABULARY_OF[view] in abstract_params(rig.model)["embeddings"]

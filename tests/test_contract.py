@@ -1,0 +1,185 @@
+"""What every model must satisfy, under both fusions, on data with every view."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import (
+    ONE_GROUP,
+    Rig,
+    as_lists,
+    first,
+    ragged,
+    take,
+    with_columns,
+    with_four_non_clicks,
+)
+from plain import plain_loss, plain_scores
+
+from nnr_jax.batching.batch import shape_of
+from nnr_jax.data.fields import ALONG_TITLE
+from nnr_jax.data.tables import PADDING
+from nnr_jax.models.build import FUSIONS
+from nnr_jax.models.recipes import RECIPES
+from nnr_jax.models.views import VIEWS
+from nnr_jax.training.replicas import init_all, stack, step_all
+from nnr_jax.training.step import Replica, loss
+
+CANDIDATE_AWARE = ("dkn", "caum")
+READ_IN_ORDER = ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum")
+KEY = jax.random.key(0)
+loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
+
+
+class Case(Rig):
+    """A dozen impressions, among them a short title, an empty one and an empty history."""
+
+    def __init__(self, name, fusion):
+        super().__init__({"model": name, "fusion": fusion, "news.views": VIEWS})
+        self.name, self.early = name, fusion == "early"
+        log = take(with_four_non_clicks(self.log), range(12))
+        fields = {name: ids.copy() for name, ids in log.articles.fields.items()}
+        for field in set(ALONG_TITLE) & set(fields):
+            for length, row in enumerate(log.impressions.candidates[0][:2]):
+                fields[field][row, length:] = PADDING
+        history = as_lists(log.impressions.history)
+        history[1] = []
+        history[2][0] = log.impressions.candidates[0][0]
+        log = with_columns(log, history=ragged(history))
+        self.log = dataclasses.replace(
+            log, articles=dataclasses.replace(log.articles, fields=fields)
+        )
+        self.batches = self.sampler(self.log)
+        self.draw = next(self.batches.draws(0, 1))
+        self.cached = self.scores(self.log)
+
+    def fast(self, shape, key=None):
+        batch = first(self.batches.stack([self.draw], shape))
+        catalogue = self.batches.articles.catalogue
+        return loss_and_gradients(self.learner, self.params, catalogue, batch, 1.0, key)
+
+    def user_vectors(self, clicks, candidates):
+        """Of one user with these click vectors, for each candidate vector."""
+
+        def encode(model):
+            encoder, count = model.user_encoder, len(candidates)
+            repeated = encoder.per_click(clicks)
+            repeated = jax.tree.map(lambda array: jnp.stack([array] * count), repeated)
+            user = encoder.needs.user and jnp.ones((count, encoder.needs.user.width))
+            state = encoder(repeated, jnp.ones((count, len(clicks)), bool), user)
+            if encoder.needs.candidate:
+                return encoder.attend(state, encoder.per_candidate(candidates))
+            return state
+
+        return jax.jit(lambda: self.model.apply({"params": self.params}, method=encode))()
+
+    def news_vectors(self, count):
+        width = self.model.news_encoder.output_width
+        return jnp.asarray(np.random.default_rng(count).normal(size=(count, width)), jnp.float32)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param((name, fusion), id=f"{name}-{fusion}", marks=pytest.mark.xdist_group(name))
+        for name in RECIPES
+        for fusion in FUSIONS
+    ],
+)
+def case(request):
+    yield Case(*request.param)
+    jax.clear_caches()
+
+
+def test_cached_evaluation_and_the_fast_step_equal_the_direct_forward_pass(case):
+    def direct(params):
+        scores = plain_scores(case.model, params, case.log, case.grouping.history_length)
+        return plain_loss(scores, case.log.impressions.labels, "ce", temperature=1), scores
+
+    (value, scores), gradients = jax.jit(jax.value_and_grad(direct, has_aux=True))(case.params)
+    np.testing.assert_allclose(case.cached.values, scores, rtol=1e-4, atol=1e-5)
+    fast = case.fast(case.batches.ladder.usual)
+    chex.assert_trees_all_close(fast, (value, gradients), rtol=1e-3, atol=1e-5)
+
+
+def test_scores_ignore_neighbours_padding_and_candidate_order(case):
+    rows = [5, 0, 1]
+    few = take(case.log, rows)
+    few = with_columns(
+        few, candidates=ragged([row[::-1] for row in as_lists(few.impressions.candidates)])
+    )
+    fields = {name: np.pad(ids, ((0, 0), (0, 3))) for name, ids in few.articles.fields.items()}
+    few = dataclasses.replace(few, articles=dataclasses.replace(few.articles, fields=fields))
+    scores = case.scores(few, title_edges=(), history_edges=(), history_length=11)
+    for index, row in enumerate(rows):
+        np.testing.assert_allclose(scores[index][::-1], case.cached[row], rtol=1e-4, atol=1e-5)
+
+
+def test_empty_and_short_inputs_are_finite_and_every_parameter_learns(case):
+    value, gradients = case.fast(case.batches.ladder.usual)
+    chex.assert_tree_all_finite((case.cached.values, value, gradients))
+    sizes = {
+        jax.tree_util.keystr(path): np.abs(g).max()
+        for path, g in jax.tree.leaves_with_path(gradients)
+    }
+    assert not [path for path, size in sizes.items() if size < 1e-6 * max(sizes.values())]
+
+
+@pytest.mark.slow
+def test_a_larger_shape_leaves_dropout_as_it_was(case):
+    forward = jax.jit(loss, static_argnums=0)
+
+    def with_dropout(shape):
+        batch = first(case.batches.stack([case.draw], shape))
+        return forward(case.learner, case.params, case.batches.articles.catalogue, batch, 1.0, KEY)
+
+    tight = shape_of(case.draw.batch)
+    assert with_dropout(tight + 3) == pytest.approx(float(with_dropout(tight)), rel=1e-5)
+
+
+def test_only_candidate_aware_user_vectors_change_with_the_candidate(case):
+    one, other = case.user_vectors(case.news_vectors(3), case.news_vectors(2))
+    assert (np.abs(one - other).max() > 1e-3) == (case.early and case.name in CANDIDATE_AWARE)
+
+
+def test_only_sequential_encoders_react_to_click_order(case):
+    clicks, candidate = case.news_vectors(3), case.news_vectors(1)
+    change = case.user_vectors(clicks, candidate) - case.user_vectors(clicks[::-1], candidate)
+    assert (np.abs(change).max() > 1e-3) == (case.early and case.name in READ_IN_ORDER)
+
+
+def test_only_late_fusion_is_the_mean_of_dot_products_without_parameters(case):
+    # One impression with a whole history, then the same with each click alone.
+    clicks = max(as_lists(case.log.impressions.history), key=len)
+    log = take(case.log, [0] * (1 + len(clicks)))
+    log = with_columns(log, history=ragged([clicks, *([click] for click in clicks)]))
+    whole, *alone = as_lists(case.scores(log, history_edges=()))
+    assert np.allclose(whole, np.mean(alone, axis=0), rtol=1e-5, atol=1e-6) != case.early
+    assert (set(case.params) == {"embeddings", "news_encoder"}) != case.early
+    if not case.early:
+        user, candidate = case.news_vectors(2)[:, None]
+        score = case.model.scorer.apply({}, user, candidate)
+        assert score[0] == pytest.approx(np.dot(user[0], candidate[0]), rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_vmapped_seeds_overfit_a_tiny_log(case, precision):
+    objective = {"objective": "ce" if precision == "fp32" else "scl", "precision": precision}
+    no_dropout = {"news.dropout": 0, "user.dropout": 0}
+    rig = Rig(
+        {"model": case.name, "fusion": case.config.fusion, **objective, **no_dropout, **ONE_GROUP}
+    )
+    log = with_four_non_clicks(rig.log)
+    labels = log.impressions.labels
+    sampler = rig.sampler(take(log, np.flatnonzero(labels.count(labels.values) == 1)[:8]))
+    states = init_all(
+        rig.learner, rig.pretrained, stack([Replica(seed, 0.02, 1.0) for seed in (0, 1)])
+    )
+    batches = next(sampler.epoch([0, 1], 1))
+    for _ in range(150):
+        states, losses = step_all(rig.learner, sampler.articles.catalogue, states, batches)
+    assert (losses < 0.1).all()

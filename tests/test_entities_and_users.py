@@ -1,0 +1,96 @@
+import jax
+import jax.numpy as jnp
+import pytest
+from helpers import ONE_GROUP, Rig, behavior_row, entity, news_row, tiny_config, write_folder
+
+from nnr_jax import run
+from nnr_jax.data.dataset import load_dataset
+from nnr_jax.data.fields import Fields
+from nnr_jax.data.mind import read_folder
+from nnr_jax.data.tables import UNKNOWN
+
+BEHAVIORS = [
+    behavior_row(1, "N0 N1", "N2-1 N3-0"),
+    behavior_row(2, "N0", "N2-1 N3-0", user="U2", time="11/10/2019 1:00:00 AM"),
+]
+FIELDS = Fields(
+    ("title", "entities", "word_entities", "word_contexts"), title_length=3, entities_length=2
+)
+
+
+@pytest.fixture
+def paths(tmp_path):
+    common = [entity("Qcommon", 0, "Ohio", confidence=0.9)]
+    news = [news_row(f"N{n}", "Ohio votes", entities=common) for n in range(3)]
+    others = [entity("Qrare", 0, "New York"), entity("Qunsure", 9, "Jets", confidence=0.5)]
+    train = write_folder(
+        tmp_path / "train", [*news, news_row("N3", "New York Jets", entities=others)], BEHAVIORS
+    )
+    (train / "entity_embedding.vec").write_text("Qcommon\t1\t2\t\nQrare\t3\t4\t\nQunsure\t5\t6\t\n")
+    late = [entity("Qlate", 0, "Iowa"), entity("Qnone", 5, "Cubs")]
+    test = write_folder(
+        tmp_path / "test",
+        [news_row(f"N{n}", "Iowa Cubs", entities=late) for n in range(4)],
+        BEHAVIORS[:1],
+    )
+    (test / "entity_embedding.vec").write_text("Qcommon\t1\t2\t\nQlate\t7\t8\t\n")
+    return {"train": train, "test": test}
+
+
+def load(paths):
+    return load_dataset(
+        {n: read_folder(path, 50) for n, path in paths.items()}, FIELDS, None, print
+    )
+
+
+def test_common_entities_are_trained_rare_ones_frozen_and_unsure_ones_dropped(paths):
+    dataset = load(paths)
+    articles = dataset.logs["train"].articles
+    assert dataset.vocabularies["entities"].trained == ["Qcommon"]
+    assert articles.fields["entities"][2:].tolist() == [[2, 0], [3, 0]]
+    assert articles.fields["word_entities"][2:].tolist() == [[2, UNKNOWN, 0], [3, 3, UNKNOWN]]
+    assert articles.frozen["entities"].tolist() == [[3, 4]]
+
+
+def test_a_new_entity_takes_its_vector_from_its_own_folder(paths):
+    articles = load(paths).logs["test"].articles
+    assert articles.fields["entities"][0].tolist() == [3, UNKNOWN]
+    assert articles.frozen["entities"].tolist() == [[7, 8]]
+
+
+def test_contexts_start_from_the_entity_vectors_unless_they_have_a_file(paths):
+    assert load(paths).vocabularies["contexts"].initial_rows()[1].tolist() == [[1, 2]]
+    (paths["train"] / "context_embedding.vec").write_text("Qcommon\t9\t9\t\n")
+    assert load(paths).vocabularies["contexts"].initial_rows()[1].tolist() == [[9, 9]]
+
+
+@pytest.mark.parametrize("name", ["dkn", "caum"])
+def test_data_without_entities_trains_and_says_so(name, tmp_path, capsys):
+    folder = write_folder(
+        tmp_path / "data", [news_row(f"N{n}", f"word{n}") for n in range(4)], BEHAVIORS
+    )
+    paths = {"data.train": folder, "data.test": None, "data.word_vectors": None}
+    results = run.train(tiny_config({"model": name, **paths, **ONE_GROUP}), tmp_path / "run")
+    assert not results.diverged
+    assert "entities: this view is empty" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "rate"), [("npa", 0.1), ("lstur_ini", 0.5), ("lstur_con", 0.5)])
+def test_unseen_users_get_the_vector_that_training_also_used(name, rate):
+    rig = Rig({"model": name})
+
+    def vectors(ids, **rngs):
+        (found,) = rig.model.apply(
+            {"params": rig.params}, ids, rngs=rngs, method="_user_vectors"
+        ).values()
+        return found
+
+    assert not vectors(jnp.array([UNKNOWN])).any()
+    assert vectors(jnp.array([2])).all()
+    in_training = vectors(jnp.full(4000, 2), dropout=jax.random.key(0))
+    assert (~in_training.any(axis=1)).mean() == pytest.approx(rate, abs=0.03)
+    trained = set(rig.log.impressions.users.to_pylist())
+    for log in (rig.dataset.logs["valid"], rig.dataset.logs["test"]):
+        unseen = [user not in trained for user in log.impressions.users.to_pylist()]
+        assert (log.user_ids == UNKNOWN).tolist() == unseen
+        assert any(unseen)
