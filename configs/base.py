@@ -14,11 +14,13 @@ def get_config() -> ConfigDict:
     config.precision = "auto"
 
     config.data = data = ConfigDict()
-    data.train = placeholder(str)
+    data.train = placeholder(object)  # a folder or zip, or a tuple of them
     data.valid = placeholder(str)  # the last day of `train`
     data.test = placeholder(str)
-    data.word_vectors = placeholder(str)
+    data.word_vectors = "auto"  # downloaded GloVe, if there is any
     data.synthetic = placeholder(str)  # a size of the built-in data, used while `train` is unset
+    data.dataset = "mind-small"  # the download to use while `train` and `synthetic` are unset
+    data.drop_missing = False
     data.history_length = 50
     data.title_length = 30
     data.abstract_length = 50
@@ -60,6 +62,8 @@ def get_config() -> ConfigDict:
     train.select_by = "auc"
     train.patience = placeholder(int)
     train.seeds_at_once = placeholder(int)  # as many as fit in memory
+    train.checkpoint_minutes = 10.0
+    train.refit = False
 
     config.batching = batching = ConfigDict()
     batching.title_groups = (7, 9, 11, 13, 15, 18, 22)

@@ -14,6 +14,7 @@ from rich.table import Table
 
 from nnr_jax.metrics import METRICS
 from nnr_jax.results import Results
+from nnr_jax.training.record import Record
 
 SECONDS_BETWEEN_LINES = 30
 SMOOTHING = 0.1
@@ -28,8 +29,8 @@ class Display:
         self.console.print(text, soft_wrap=True)
 
     @contextlib.contextmanager
-    def progress(self, total: int) -> Iterator["Meter"]:
-        """A bar on a terminal, plain lines elsewhere. `total` counts impressions of all seeds."""
+    def progress(self) -> Iterator["Meter"]:
+        """A bar on a terminal, plain lines elsewhere."""
         columns = (
             TextColumn("{task.description}"),
             BarColumn(),
@@ -37,10 +38,24 @@ class Display:
         )
         live = self.console.is_terminal or self.console.is_jupyter
         with Progress(*columns, console=self.console, transient=True, disable=not live) as bar:
-            yield Meter(self, bar, total)
+            yield Meter(self, bar)
+
+    def epoch(self, record: Record) -> None:
+        row, goal = record.epochs[-1], record.goal
+        parts = [
+            f"epoch {row['epoch']}/{goal.epochs}",
+            f"seed {record.seed}",
+            f"loss {row['loss']:.4f}",
+        ]
+        if goal.select_by:
+            parts.append(f"valid {goal.select_by} {row[f'valid_{goal.select_by}']:.4f}")
+        parts.append(f"{row['train_impressions'] / row['train_seconds']:,.0f} impressions/s")
+        if record.diverged or record.stopped_early:
+            parts.append("diverged" if record.diverged else "stopped early")
+        self.note("  ".join(parts))
 
     def results(self, results: Results) -> None:
-        count = len(results.seeds) - len(results.diverged)
+        count = len(results.survivors)
         source = " on synthetic data" if results.synthetic else ""
         self.note(f"\nMean ± standard deviation of {count} seed{'s' * (count != 1)}{source}")
         table = Table("metric", *results.splits, box=box.SIMPLE_HEAD)
@@ -61,17 +76,17 @@ def mean_and_spread(values: pd.Series) -> str:
 class Meter:
     """Loss, throughput and time left."""
 
-    def __init__(self, display: Display, bar: Progress, total: int) -> None:
-        self._display, self._bar, self._total = display, bar, total
-        self._task = bar.add_task("compiling", total=total, status="")
+    def __init__(self, display: Display, bar: Progress) -> None:
+        self._display, self._bar, self._total = display, bar, 0.0
+        self._task = bar.add_task("compiling", total=None, status="")
         self._done = self._timed = 0.0
         self._loss = np.nan
         self._started: float | None = None
         self._last_line = time.monotonic()
 
-    def skip(self, impressions: float) -> None:
-        """For work that is not needed after all."""
-        self._done += impressions
+    def expect(self, impressions: float) -> None:
+        """How much work is left, counted over all seeds."""
+        self._total = self._done + impressions
 
     def step(self, label: str, impressions: float, losses: np.ndarray) -> None:
         now = time.monotonic()
@@ -89,7 +104,9 @@ class Meter:
             rate = self._timed / (now - self._started)
             left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
             status += f"  {rate:,.0f} impressions/s  {left} left"
-        self._bar.update(self._task, description=label, completed=self._done, status=status)
+        self._bar.update(
+            self._task, description=label, completed=self._done, total=self._total, status=status
+        )
         if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             self._display.note(f"{label}  {status}")

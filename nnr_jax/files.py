@@ -10,6 +10,8 @@ from typing import Any
 
 import platformdirs
 
+PARTIAL = ".partial-"
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("NNR_JAX_CACHE") or platformdirs.user_cache_dir("nnr-jax"))
@@ -19,14 +21,20 @@ def cache_folder() -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write a file or a folder, which then moves to `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=PARTIAL) as scratch:
         draft = Path(scratch) / path.name
         yield draft
-        # A folder that is there by now was written by a process with the same job.
-        if not (draft.is_dir() and path.exists()):
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        try:
             draft.replace(path)
+        except OSError:
+            # A folder that is there by now was written by another process with the same job.
+            if not (draft.is_dir() and path.is_dir()):
+                raise
 
 
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+        draft.write_text(json.dumps(content, indent=2) + "\n")

@@ -21,11 +21,20 @@ class _Clicks:
         chex.assert_rank(scores, 2)
         chex.assert_equal_shape([scores, labels, mask])
         self.rows, columns = np.nonzero(labels & mask)
-        own, rivals = scores[self.rows, columns, None], np.where(mask, scores, np.nan)[self.rows]
-        self.above, self.tied = (rivals > own).sum(axis=1), (rivals == own).sum(axis=1)
-        self.count = np.bincount(self.rows, minlength=len(scores))
+        own, ascending = scores[self.rows, columns], np.sort(np.where(mask, scores, np.nan))
+        below, up_to = (self._count(ascending, test, own) for test in (np.less, np.less_equal))
         self.candidates = mask.sum(axis=1)
+        self.above, self.tied = self.candidates[self.rows] - up_to, up_to - below
+        self.count = np.bincount(self.rows, minlength=len(scores))
         self.ranks = np.arange(1, scores.shape[1] + 1)
+
+    def _count(self, ascending: np.ndarray, test: np.ufunc, own: np.ndarray) -> np.ndarray:
+        """How many scores of each click's impression pass the test, by bisection."""
+        count, width = np.zeros(len(own), int), ascending.shape[1]
+        for bit in reversed(range(width.bit_length())):
+            more = np.minimum(count + (1 << bit), width)
+            count = np.where(test(ascending[self.rows, more - 1], own), more, count)
+        return count
 
     def expected_sum(self, gain_by_rank: np.ndarray) -> np.ndarray:
         running = np.concatenate([[0], np.cumsum(gain_by_rank)])

@@ -10,11 +10,12 @@ import numpy as np
 from nnr_jax.batching.chunks import Chunks
 from nnr_jax.batching.sampler import Sampler
 from nnr_jax.config import resolving
-from nnr_jax.config.loading import load_config
+from nnr_jax.config.loading import flatten, load_config
 from nnr_jax.data import synthetic
 from nnr_jax.data.dataset import load_dataset
 from nnr_jax.data.mind import read_folder
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.split import split
 from nnr_jax.evaluation import score_log
 from nnr_jax.models.build import init_params, pretrained_rows
 
@@ -86,8 +87,19 @@ class Rig:
 
 @functools.cache
 def _dataset(root, fields, history_length):
-    folders = {name: read_folder(root / name, history_length) for name in ("train", "test")}
-    return load_dataset(folders, fields, root / synthetic.WORD_VECTORS, lambda _: None)
+    paths = {name: root / name for name in ("train", "test")}
+    return load(paths, fields, root / synthetic.WORD_VECTORS, history_length=history_length)
+
+
+def load(paths, fields, vectors=None, note=lambda _: None, history_length=50):
+    folders = {name: [read_folder(path, history_length)] for name, path in paths.items()}
+    return load_dataset(split(folders, note), fields, vectors, note)
+
+
+def flags(overrides=()):
+    """The tiny config as arguments of `nnr-jax train`."""
+    settings = flatten(tiny_config(overrides))
+    return ["--config=demo", *(f"--config.{key}={value}" for key, value in settings)]
 
 
 def ragged(rows, dtype=np.int32):

@@ -2,9 +2,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import as_lists, behavior_row, entity, news_row, write_folder
+from helpers import as_lists, behavior_row, entity, load, news_row, write_folder
 
-from nnr_jax.data.dataset import load_dataset, load_test_log
+from nnr_jax.data.dataset import load_further_log
 from nnr_jax.data.fields import Fields
 from nnr_jax.data.mind import read_folder
 from nnr_jax.data.split import held_out
@@ -28,11 +28,12 @@ def folders(tmp_path):
     ]
     # The test folder uses N1 for another article.
     test_news = [news_row("N1", "Cat yak fox", category="pets"), news_row("N2", "Hen")]
-    paths = {
+    return {
         "train": write_folder(tmp_path / "train", news, behaviors),
-        "test": write_folder(tmp_path / "test", test_news, [behavior_row(1, "N2", "N1-1 N2-0")]),
+        "test": write_folder(
+            tmp_path / "test", test_news, [behavior_row(1, "N2", "N1-1 N2-0", user="U3")]
+        ),
     }
-    return {name: read_folder(path, 50) for name, path in paths.items()}
 
 
 @pytest.fixture
@@ -44,17 +45,22 @@ def vectors(tmp_path):
 
 def test_splits_skips_and_coverage_are_printed(folders, vectors):
     notes = []
-    dataset = load_dataset(folders, FIELDS, vectors, notes.append)
+    dataset = load(folders, FIELDS, vectors, notes.append)
     assert {name: len(log.impressions) for name, log in dataset.logs.items()} == dict.fromkeys(
         ("train", "valid", "test"), 1
     )
-    assert "skipped 1 with no history and 1 without both" in notes[0]
-    assert notes[1] == "valid: 1 impressions, 2019-11-10 01:00 to 2019-11-10 01:00"
-    assert "2-d vectors cover 66.7% of the train words and 75.0% of their uses" in notes[3]
+    assert notes.pop(0).startswith("2 news ids stand for different articles in")
+    assert (
+        notes[0] == "train files: 3 articles, 2 empty histories, "
+        "3 empty abstracts, 3 titles without entities"
+    )
+    assert "skipped 1 with no history and 1 without both" in notes[2]
+    assert notes[3] == "valid: 1 impressions, 2019-11-10 01:00 to 2019-11-10 01:00"
+    assert "2-d vectors cover 66.7% of the train words and 75.0% of their uses" in notes[5]
 
 
 def test_later_words_are_frozen_or_unknown_but_never_trained(folders, vectors):
-    dataset = load_dataset(folders, FIELDS, vectors, print)
+    dataset = load(folders, FIELDS, vectors, print)
     words, test = dataset.vocabularies["words"], dataset.logs["test"].articles
     assert words.trained == ["fox", "hen", "red"]
     assert words.scale() == pytest.approx(np.std([1, -1, 3, -3]))
@@ -65,13 +71,15 @@ def test_later_words_are_frozen_or_unknown_but_never_trained(folders, vectors):
 
 
 def test_a_finished_run_takes_new_words_from_the_same_vectors_only(folders, vectors):
-    vocabularies = load_dataset({"train": folders["train"]}, FIELDS, vectors, print).vocabularies
-    assert not load_test_log(folders["test"], FIELDS, vocabularies, None, print).articles.frozen
-    log = load_test_log(folders["test"], FIELDS, vocabularies, vectors, print)
+    vocabularies = load({"train": folders["train"]}, FIELDS, vectors, print).vocabularies
+    assert not load_further_log(
+        read_folder(folders["test"], 50), FIELDS, vocabularies, None, print
+    ).articles.frozen
+    log = load_further_log(read_folder(folders["test"], 50), FIELDS, vocabularies, vectors, print)
     assert log.articles.frozen["words"].tolist() == [[50, 60]]
     vectors.write_text("fox 0 0\ncat 1 1\n")
     with pytest.raises(InputError, match="same vectors"):
-        load_test_log(folders["test"], FIELDS, vocabularies, vectors, print)
+        load_further_log(read_folder(folders["test"], 50), FIELDS, vocabularies, vectors, print)
 
 
 def test_the_latest_clicks_are_kept_oldest_first(tmp_path):
@@ -106,4 +114,4 @@ def test_tokens_are_lower_cased_words_and_marks():
 def test_entities_line_up_with_their_words():
     cell = news_row("", "", entities=[entity("Q1", 4, "New York"), entity("Q2", 16, "Ohio")])
     entities = parse_entities(cell.split("\t")[6])
-    assert align("Why New York's, Ohio", entities) == ["", "Q1", "Q1", "", "", "Q2"]
+    assert align("Why New York's, Ohio", entities, 30) == ["", "Q1", "Q1", "", "", "Q2"]

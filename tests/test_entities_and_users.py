@@ -1,12 +1,10 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import ONE_GROUP, Rig, behavior_row, entity, news_row, tiny_config, write_folder
+from helpers import ONE_GROUP, Rig, behavior_row, entity, load, news_row, tiny_config, write_folder
 
 from nnr_jax import run
-from nnr_jax.data.dataset import load_dataset
 from nnr_jax.data.fields import Fields
-from nnr_jax.data.mind import read_folder
 from nnr_jax.data.tables import UNKNOWN
 
 BEHAVIORS = [
@@ -31,20 +29,14 @@ def paths(tmp_path):
     test = write_folder(
         tmp_path / "test",
         [news_row(f"N{n}", "Iowa Cubs", entities=late) for n in range(4)],
-        BEHAVIORS[:1],
+        [behavior_row(1, "N0 N1", "N2-1 N3-0", user="U3")],
     )
     (test / "entity_embedding.vec").write_text("Qcommon\t1\t2\t\nQlate\t7\t8\t\n")
     return {"train": train, "test": test}
 
 
-def load(paths):
-    return load_dataset(
-        {n: read_folder(path, 50) for n, path in paths.items()}, FIELDS, None, print
-    )
-
-
 def test_common_entities_are_trained_rare_ones_frozen_and_unsure_ones_dropped(paths):
-    dataset = load(paths)
+    dataset = load(paths, FIELDS)
     articles = dataset.logs["train"].articles
     assert dataset.vocabularies["entities"].trained == ["Qcommon"]
     assert articles.fields["entities"][2:].tolist() == [[2, 0], [3, 0]]
@@ -53,15 +45,15 @@ def test_common_entities_are_trained_rare_ones_frozen_and_unsure_ones_dropped(pa
 
 
 def test_a_new_entity_takes_its_vector_from_its_own_folder(paths):
-    articles = load(paths).logs["test"].articles
+    articles = load(paths, FIELDS).logs["test"].articles
     assert articles.fields["entities"][0].tolist() == [3, UNKNOWN]
     assert articles.frozen["entities"].tolist() == [[7, 8]]
 
 
 def test_contexts_start_from_the_entity_vectors_unless_they_have_a_file(paths):
-    assert load(paths).vocabularies["contexts"].initial_rows()[1].tolist() == [[1, 2]]
+    assert load(paths, FIELDS).vocabularies["contexts"].initial_rows()[1].tolist() == [[1, 2]]
     (paths["train"] / "context_embedding.vec").write_text("Qcommon\t9\t9\t\n")
-    assert load(paths).vocabularies["contexts"].initial_rows()[1].tolist() == [[9, 9]]
+    assert load(paths, FIELDS).vocabularies["contexts"].initial_rows()[1].tolist() == [[9, 9]]
 
 
 @pytest.mark.parametrize("name", ["dkn", "caum"])
@@ -81,7 +73,7 @@ def test_unseen_users_get_the_vector_that_training_also_used(name, rate):
 
     def vectors(ids, **rngs):
         (found,) = rig.model.apply(
-            {"params": rig.params}, ids, rngs=rngs, method="_user_vectors"
+            {"params": jax.device_put(rig.params)}, ids, rngs=rngs, method="_user_vectors"
         ).values()
         return found
 
@@ -94,3 +86,10 @@ def test_unseen_users_get_the_vector_that_training_also_used(name, rate):
         unseen = [user not in trained for user in log.impressions.users.to_pylist()]
         assert (log.user_ids == UNKNOWN).tolist() == unseen
         assert any(unseen)
+
+
+def test_vectors_from_another_space_are_not_mixed_in(paths):
+    (paths["test"] / "entity_embedding.vec").write_text("Qlate\t7\t8\t9\t\n")
+    notes = []
+    assert not load(paths, FIELDS, note=notes.append).logs["test"].articles.frozen
+    assert "entity_embedding.vec is not used" in notes[-1]

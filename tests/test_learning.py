@@ -12,9 +12,9 @@ from nnr_jax.training.step import Replica
 
 SIZE = {"users": 3000, "articles": 4000, "words": 200, "entities": 60, "topics": 6, "word_width": 8}
 SIGNALS = {
-    "titles": Spec(3000, 600, **SIZE, signal=("text",)),
-    "entities": Spec(3000, 600, **SIZE, signal=("entities",)),
-    "order": Spec(3000, 600, **SIZE, signal=("text",), order=True),
+    "titles": Spec(3000, 600, **SIZE, popularity=False, signal=("text",)),
+    "entities": Spec(3000, 600, **SIZE, popularity=False, signal=("entities",)),
+    "order": Spec(3000, 600, **SIZE, popularity=False, signal=("text",), order=True),
 }
 CASES = [
     *(("titles", name, fusion) for name in RECIPES for fusion in ("early", "late")),

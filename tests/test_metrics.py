@@ -77,7 +77,9 @@ def test_the_papers_measures_cover_only_users_with_a_history():
     scores = ragged([[25, 20, 24], [1, 2], [5, 6], [21, 3]], np.float32)
     labels = ragged([[1, 1, 0], [1, 0], [0, 0], [1, 0]], bool)
     names = pa.array(list("abcd"))
-    impressions = Impressions(names, names, np.zeros(4), None, np.array([3, 0, 1, 1]), None, labels)
+    impressions = Impressions(
+        names, names, None, np.zeros(4), None, np.array([3, 0, 1, 1]), None, labels
+    )
     summary = summarize(measure_impressions(scores, impressions), scores, labels)
     assert summary["auc"] == pytest.approx((0.5 + 0 + 1) / 3)
     assert summary["mrr"] == pytest.approx((2 / 3 + 1 / 2 + 1) / 3)

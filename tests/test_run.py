@@ -11,13 +11,15 @@ import pandas as pd
 import pytest
 from helpers import ONE_GROUP, TINY, Rig, tiny_config
 
-from nnr_jax import run
+from nnr_jax import fitting, run
+from nnr_jax.batching.chunks import Chunks
 from nnr_jax.batching.ladder import Ladder
 from nnr_jax.data import synthetic
+from nnr_jax.evaluation import evaluate_log
 from nnr_jax.metrics import METRICS
+from nnr_jax.storage.workdir import Workdir
 from nnr_jax.training import loop, replicas
-from nnr_jax.training.record import Record
-from nnr_jax.workdir import Workdir
+from nnr_jax.training.record import Goal, Record
 
 SETTINGS = {"seeds": (0, 1), "train.epochs": 4, "train.learning_rate": 0.03, **ONE_GROUP}
 
@@ -64,8 +66,10 @@ def test_each_seeds_checkpoint_is_its_own_best_epoch(finished):
     assert results.best_epochs == best["epoch"].tolist() != [4, 4]
     valid = rig.dataset.logs["valid"]
     for seed, auc in zip(best["seed"], best["valid_auc"], strict=True):
-        chunks = run.Chunks.of(valid, rig.grouping)
-        measured, _ = run.evaluate_log(rig.model, finished.best(seed), chunks, valid.impressions)
+        chunks = Chunks.of(valid, rig.grouping)
+        measured, _ = evaluate_log(
+            rig.model, finished.checkpoints().best(seed), chunks, valid.impressions
+        )
         assert measured["auc"] == pytest.approx(auc)
 
 
@@ -85,7 +89,9 @@ def test_other_test_data_leaves_the_weights_identical(finished, tmp_path):
     results = train(tmp_path, **{"data.test": other / "test"})
     assert results.splits["test"] != finished.results().splits["test"]
     for seed in (0, 1):
-        chex.assert_trees_all_equal(Workdir(tmp_path).best(seed), finished.best(seed))
+        chex.assert_trees_all_equal(
+            Workdir(tmp_path).checkpoints().best(seed), finished.checkpoints().best(seed)
+        )
 
 
 def test_seeds_that_do_not_fit_together_run_in_groups(finished, tmp_path, monkeypatch):
@@ -100,7 +106,7 @@ def test_each_seed_stops_early_on_its_own(tmp_path, monkeypatch):
     # Validation alternates between the seeds until seed 0 stops.
     scripted = iter([0.6, 0.6, 0.5, 0.7, 0.8, 0.7])
     monkeypatch.setattr(
-        run, "evaluate_log", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
+        fitting, "evaluate_log", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
     )
     results = train(tmp_path, **{"train.patience": 1, "train.epochs": 9, "data.test": None})
     assert results.best_epochs == [1, 3]
@@ -112,7 +118,10 @@ def test_another_measure_can_choose_the_epoch():
         {"epoch": 1, "loss": 1, "valid_auc": 0.7, "valid_mrr": 0.2},
         {"epoch": 2, "loss": 1, "valid_auc": 0.6, "valid_mrr": 0.3},
     ]
-    assert (Record(0, "auc", rows).best_epoch, Record(0, "mrr", rows).best_epoch) == (1, 2)
+    assert (
+        Record(0, Goal(2, "auc"), rows).best_epoch,
+        Record(0, Goal(2, "mrr"), rows).best_epoch,
+    ) == (1, 2)
 
 
 def test_a_seed_that_diverges_is_reported_and_spoils_no_other(
@@ -121,7 +130,7 @@ def test_a_seed_that_diverges_is_reported_and_spoils_no_other(
     def with_a_wild_first_seed(group):
         return replicas.stack([group[0]._replace(learning_rate=1e30), *group[1:]])
 
-    monkeypatch.setattr(loop, "stack", with_a_wild_first_seed)
+    monkeypatch.setattr(fitting, "stack", with_a_wild_first_seed)
     results = run.train(tiny_config(SETTINGS), tmp_path)
     assert results.diverged == [0]
     assert results.splits["test"]["auc"] == [None, finished.results().splits["test"]["auc"][1]]

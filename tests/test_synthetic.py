@@ -9,6 +9,7 @@ from nnr_jax.batching.sampler import Sampler
 from nnr_jax.data import mind, synthetic
 from nnr_jax.data.dataset import load_dataset
 from nnr_jax.data.fields import Fields
+from nnr_jax.data.split import split
 
 
 def test_the_seed_fixes_the_bytes(tmp_path):
@@ -51,7 +52,7 @@ def test_the_small_size_matches_mindsmall_within_a_tenth():
     assert_matches(statistics(titles.lengths), [11.7, 7, 11, 16, 22, 30])
     assert_matches([len(titles), len(set(titles.values))], [51_282, 31_027])
 
-    log = load_dataset({"train": folder}, fields, None, print).logs["train"]
+    log = load_dataset(split({"train": [folder]}, print), fields, None, print).logs["train"]
     lengths = (log.articles.fields["title"] > 0).sum(axis=1)
     per_batch = {64: [2020, 1480, 17_900], 256: [7890, 3930, 47_300], 512: [15_900, 6060, 72_500]}
     for size, expected in per_batch.items():

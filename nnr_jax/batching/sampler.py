@@ -52,9 +52,10 @@ class Sampler:
         self._ignored = shown.where(~impressions.labels.values)
         self._most_clicks = np.minimum(self._clicked.lengths.max(), USUAL_MOST_CLICKS)
 
-    def epoch(self, seeds: Sequence[int], epoch: int) -> Iterator[TrainingBatch]:
-        """The epoch's batches, with a leading axis of seeds."""
-        for draws in zip(*(self.draws(seed, epoch) for seed in seeds), strict=True):
+    def epoch(self, seeds: Sequence[int], epoch: int, start: int = 0) -> Iterator[TrainingBatch]:
+        """The epoch's batches from number `start` on, with a leading axis of seeds."""
+        steps = zip(*(self.draws(seed, epoch) for seed in seeds), strict=True)
+        for draws in itertools.islice(steps, start, None):
             need = np.max([shape_of(draw.batch) for draw in draws], axis=0)
             yield self.stack(draws, self.ladder.shape_for(need))
 
@@ -68,10 +69,6 @@ class Sampler:
         most = doubled_to_fit(self._most_clicks, np.max([draw.clicks.max() for draw in draws]))
         batches = [self._pad(draw, shape, int(most)) for draw in draws]
         return jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
-
-    def example(self, shape: np.ndarray, seeds: int) -> TrainingBatch:
-        """A batch of this shape with one impression in it, for tracing."""
-        return self.stack([self._draw(np.array([0]), np.random.default_rng(0))] * seeds, shape)
 
     @functools.cached_property
     def ladder(self) -> Ladder:

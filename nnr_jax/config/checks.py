@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from nnr_jax.config.loading import flatten
 from nnr_jax.configs import base
+from nnr_jax.data.download import DATASETS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.metrics import METRICS
@@ -25,6 +26,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "objective": OBJECTIVES,
     "precision": ("auto", *DTYPES),
     "data.synthetic": SIZES,
+    "data.dataset": DATASETS,
     "news.encoder": RECIPES,
     "news.views": VIEWS,
     "user.encoder": RECIPES,
@@ -40,12 +42,15 @@ LENGTHS: Rule = ("whole numbers above 0", lambda value: type(value) is int and v
 # Any other number must be positive.
 RULES: dict[str, Rule] = {
     "seeds": ("whole numbers from 0 to 4294967295", lambda n: type(n) is int and 0 <= n < 2**32),
+    "data.train": ("paths", lambda value: isinstance(value, str)),
     "data.entity_confidence": RATE,
     "data.entity_count": NOT_NEGATIVE,
+    "news.width": ("4 or more", lambda value: value >= 4),
     "news.dropout": RATE,
     "user.dropout": RATE,
     "train.weight_decay": NOT_NEGATIVE,
     "train.warmup_steps": NOT_NEGATIVE,
+    "train.checkpoint_minutes": NOT_NEGATIVE,
     "batching.title_groups": LENGTHS,
     "batching.history_groups": LENGTHS,
 }
@@ -55,7 +60,7 @@ MAY_BE_EMPTY = ("batching.title_groups", "batching.history_groups")
 def check(config: ConfigDict) -> None:
     defaults = dict(flatten(base.get_config()))
     for key, value in flatten(config):
-        if value is None and defaults[key] is not None:
+        if value is None and defaults[key] is not None and key != "data.word_vectors":
             raise InputError(f"{key} cannot be None; its default is {defaults[key]!r}")
         if value is not None:
             _check_value(key, value)

@@ -103,6 +103,8 @@ def _convert(key: str, given: Any, kind: type) -> Any:
     value = given
     if isinstance(value, Path):
         value = str(value)
+    if kind is object:
+        return _paths(value)
     if kind is tuple and isinstance(value, str):
         value = [_literal(item) for item in value.strip("()[] ").split(",") if item.strip()]
     elif kind is not str and isinstance(value, str):
@@ -114,6 +116,13 @@ def _convert(key: str, given: Any, kind: type) -> Any:
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{key} cannot be {given!r}; it must be {TYPE_NAMES[kind]}")
     return value
+
+
+def _paths(value: Any) -> Any:
+    """One path, or a tuple of them. A comma separates paths unless it is part of a real name."""
+    if isinstance(value, str) and "," in value and not Path(value).expanduser().exists():
+        value = [item.strip(" '\"") for item in value.strip("()[] ").split(",") if item.strip()]
+    return tuple(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 def _literal(text: str) -> Any:

@@ -1,117 +1,72 @@
-"""The training, validation and test logs of a run, from their folders."""
+"""The logs of a run, as tables of ids."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
-from nnr_jax.data import encoding, mind
+from nnr_jax.data import encoding
 from nnr_jax.data.encoding import Tokenized
 from nnr_jax.data.fields import Fields
-from nnr_jax.data.split import held_out
+from nnr_jax.data.folder import Folder
+from nnr_jax.data.split import Note
 from nnr_jax.data.tables import Log
 from nnr_jax.data.text import NO_ENTITY
 from nnr_jax.data.vectors import Vectors, read_vectors
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import InputError
 
-Note = Callable[[str], None]
+LEAST_COVERAGE = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """`logs` holds "train", "valid" and, if there is test data, "test"."""
-
     logs: dict[str, Log]
     vocabularies: dict[str, Vocabulary]
 
 
 def load_dataset(
-    folders: Mapping[str, mind.Folder], fields: Fields, word_vectors: Path | None, note: Note
+    splits: Mapping[str, Folder], fields: Fields, word_vectors: Path | None, note: Note
 ) -> Dataset:
-    logs = {
-        name: Tokenized(folder, fields.extract(folder.news))
-        for name, folder in _split(folders, note).items()
-    }
+    """Vocabularies from the "train" split, and every split in their ids."""
+    logs = {name: Tokenized(folder, fields.extract(folder.news)) for name, folder in splits.items()}
     words = Vectors.empty(encoding.DEFAULT_WORD_WIDTH)
-    if word_vectors:
+    if word_vectors and (uses := logs["train"].tokens("words")):
         words = read_vectors(
             word_vectors, (w for log in logs.values() for w in log.tokens("words"))
         )
+        if (share := Vocabulary([], words).coverage(uses)) < LEAST_COVERAGE:
+            raise InputError(
+                f"{word_vectors} matches almost no word ({share:.1%} of the training text); "
+                "its lines must start with lower-case words of the articles' language"
+            )
     vocabularies = encoding.build_vocabularies(logs["train"], fields, words)
     _describe_vocabularies("train", logs["train"], vocabularies, note)
-    return Dataset(
-        logs={
-            name: encoding.encode(log, fields, encoding.with_own_entities(vocabularies, log))
-            for name, log in logs.items()
-        },
-        vocabularies=vocabularies,
-    )
+    encoded = {
+        name: encoding.encode(log, fields, encoding.with_own_entities(vocabularies, log, note))
+        for name, log in logs.items()
+    }
+    return Dataset(encoded, vocabularies)
 
 
-def load_test_log(
-    folder: mind.Folder,
+def load_further_log(
+    folder: Folder,
     fields: Fields,
     vocabularies: Mapping[str, Vocabulary],
     word_vectors: Path | None,
     note: Note,
 ) -> Log:
-    """A further log, in the vocabularies of a finished run."""
-    folder = _for_evaluation("test", folder, np.ones(len(folder.impressions), bool), note)
+    """A log in the vocabularies of a trained run."""
     log = Tokenized(folder, fields.extract(folder.news))
-    extended = encoding.with_own_entities(vocabularies, log)
-    if word_vectors and "words" in extended:
-        if not extended["words"].pretrained.tokens:
+    extended = encoding.with_own_entities(vocabularies, log, note)
+    if word_vectors and (words := extended.get("words")):
+        if not words.pretrained.tokens:
             raise InputError(f"{word_vectors} cannot be used: the run trained without word vectors")
-        extended["words"] = encoding.add_vectors(
-            extended["words"], word_vectors, log.tokens("words")
-        )
-    _describe_vocabularies("test", log, extended, note)
+        vectors = read_vectors(word_vectors, log.tokens("words"))
+        if not words.agrees_with(vectors):
+            raise InputError(f"{word_vectors} does not hold the same vectors as training used")
+        extended["words"] = words.with_vectors(vectors)
+    _describe_vocabularies("log's", log, extended, note)
     return encoding.encode(log, fields, extended)
-
-
-def _split(folders: Mapping[str, mind.Folder], note: Note) -> dict[str, mind.Folder]:
-    train = folders["train"]
-    chosen = {name: (it, np.ones(len(it.impressions), bool)) for name, it in folders.items()}
-    if "valid" not in folders:
-        last = held_out(train.impressions.times)
-        chosen.update(train=(train, ~last), valid=(train, last))
-    splits = {"train": _for_training(*chosen["train"], note)}
-    for name in ("valid", "test"):
-        if name in chosen:
-            splits[name] = _for_evaluation(name, *chosen[name], note)
-    return splits
-
-
-def _for_training(folder: mind.Folder, chosen: np.ndarray, note: Note) -> mind.Folder:
-    with_history = chosen & (folder.impressions.history.lengths > 0)
-    usable = with_history & folder.impressions.has_both_classes()
-    if not usable.any():
-        raise InputError(
-            f"{folder.path} has nothing to train on: before the validation period, no impression "
-            "has a history, a click and a non-click"
-        )
-    note(
-        f"{_span('train', folder, usable)}; skipped {(chosen & ~with_history).sum():,} with no "
-        f"history and {(with_history & ~usable).sum():,} without both a click and a non-click"
-    )
-    return folder.select(usable)
-
-
-def _for_evaluation(name: str, folder: mind.Folder, chosen: np.ndarray, note: Note) -> mind.Folder:
-    one_class = chosen & ~folder.impressions.has_both_classes()
-    if one_class.sum() == chosen.sum():
-        raise InputError(f"{folder.path}: no {name} impression has both a click and a non-click")
-    left_out = f"; the metrics leave out {one_class.sum():,} with one class only"
-    note(_span(name, folder, chosen) + (left_out if one_class.any() else ""))
-    return folder.select(chosen)
-
-
-def _span(name: str, folder: mind.Folder, chosen: np.ndarray) -> str:
-    times = folder.impressions.times[chosen].astype("datetime64[m]")
-    span = f"{times.min()} to {times.max()}".replace("T", " ")
-    return f"{name}: {len(times):,} {'synthetic ' * folder.synthetic}impressions, {span}"
 
 
 def _describe_vocabularies(
@@ -125,8 +80,11 @@ def _describe_vocabularies(
         elif not vocabulary.pretrained.tokens:
             note(f"{name}: {len(vocabulary.trained):,} trained, with no pretrained vectors")
         else:
+            distinct = set(uses)
+            share = vocabulary.coverage(distinct)
             note(
                 f"{name}: {len(vocabulary.trained):,} trained; {vocabulary.pretrained.width}-d "
-                f"vectors cover {vocabulary.coverage(set(uses)):.1%} of the {split} {name} and "
-                f"{vocabulary.coverage(uses):.1%} of their uses"
+                f"vectors cover {share:.1%} of the {split} {name} and "
+                f"{vocabulary.coverage(uses):.1%} of their uses; "
+                f"{round((1 - share) * len(distinct)):,} have none"
             )

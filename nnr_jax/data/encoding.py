@@ -1,8 +1,7 @@
 """Builds vocabularies from the training log, and turns any log into their ids."""
 
 import dataclasses
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +9,14 @@ import pyarrow.compute as pc
 
 from nnr_jax.data import mind
 from nnr_jax.data.fields import VOCABULARY_OF, Fields
+from nnr_jax.data.folder import Folder
+from nnr_jax.data.location import Location
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.split import Note
 from nnr_jax.data.tables import Articles, Log
 from nnr_jax.data.text import NO_ENTITY
 from nnr_jax.data.vectors import Vectors, read_vectors
 from nnr_jax.data.vocabulary import Vocabulary
-from nnr_jax.errors import InputError
 
 DEFAULT_WORD_WIDTH, DEFAULT_ENTITY_WIDTH = 300, 100
 # The first of these files that a folder has gives a vocabulary its vectors.
@@ -29,7 +30,7 @@ VECTOR_FILES = {
 class Tokenized:
     """A log whose article fields are tokens."""
 
-    folder: mind.Folder
+    folder: Folder
     fields: dict[str, Ragged]
 
     def tokens(self, vocabulary: str) -> list[str]:
@@ -39,9 +40,10 @@ class Tokenized:
     def names(self, vocabulary: str) -> list[str]:
         return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
 
-    def vector_file(self, vocabulary: str) -> Path | None:
-        paths = (self.folder.path / name for name in VECTOR_FILES.get(vocabulary, ()))
-        return next((path for path in paths if path.exists()), None)
+    def vector_files(self, vocabulary: str) -> Iterator[Location]:
+        for root in self.folder.roots:
+            paths = (root / name for name in VECTOR_FILES.get(vocabulary, ()))
+            yield from [path for path in paths if path.is_file()][:1]
 
 
 def build_vocabularies(train: Tokenized, fields: Fields, words: Vectors) -> dict[str, Vocabulary]:
@@ -52,28 +54,28 @@ def build_vocabularies(train: Tokenized, fields: Fields, words: Vectors) -> dict
         tokens = set(train.tokens(name)) - {NO_ENTITY}
         vectors = words if name == "words" else Vectors.empty(0)
         if name in VECTOR_FILES:
-            path = train.vector_file(name)
+            path = next(train.vector_files(name), None)
             vectors = read_vectors(path, tokens) if path else Vectors.empty(DEFAULT_ENTITY_WIDTH)
             tokens &= fields.frequent_entities(train.folder.news)
         vocabularies[name] = Vocabulary(sorted(tokens), vectors)
-    return vocabularies
+    return with_own_entities(vocabularies, train, note=lambda _: None)
 
 
-def add_vectors(vocabulary: Vocabulary, path: Path, tokens: list[str]) -> Vocabulary:
-    """Adds frozen rows from a file, which must agree with the vectors used in training."""
-    vectors = read_vectors(path, tokens)
-    if not vocabulary.agrees_with(vectors):
-        raise InputError(f"{path} does not hold the same vectors as those used in training")
-    return vocabulary.with_vectors(vectors)
-
-
-def with_own_entities(vocabularies: Mapping[str, Vocabulary], log: Tokenized) -> dict:
-    """The vocabularies, with vectors for new entities from the log's own folder."""
+def with_own_entities(
+    vocabularies: Mapping[str, Vocabulary], log: Tokenized, note: Note
+) -> dict[str, Vocabulary]:
+    """The vocabularies, with vectors for new entities from the log's own folders."""
     extended = dict(vocabularies)
-    for name, vocabulary in vocabularies.items():
-        # Frozen vectors mean nothing to a model whose trained rows did not start from such.
-        if vocabulary.pretrained.tokens and (path := log.vector_file(name)):
-            extended[name] = add_vectors(vocabulary, path, log.tokens(name))
+    # Frozen vectors mean nothing to a model whose trained rows did not start from their like.
+    for name in [name for name, it in vocabularies.items() if it.pretrained.tokens]:
+        for path in log.vector_files(name):
+            vectors = read_vectors(path, log.tokens(name))
+            if extended[name].agrees_with(vectors):
+                extended[name] = extended[name].with_vectors(vectors)
+            else:
+                note(
+                    f"warning: {path} is not used, since training had other vectors for its {name}"
+                )
     return extended
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.text import Entity, align, parse_entities, tokenize
-from nnr_jax.errors import InputError
 
 VOCABULARY_OF = {
     "title": "words",
@@ -64,14 +63,9 @@ class Fields:
         entities = self._entities(news, "title_entities")
         if name == "entities":
             return [[entity.id for entity in row] for row in entities]
-        return list(map(align, news["title"].tolist(), entities))
+        titles = zip(news["title"].tolist(), entities, strict=True)
+        return [align(title, found, self.title_length) for title, found in titles]
 
     def _entities(self, news: pd.DataFrame, column: str) -> list[list[Entity]]:
-        rows = []
-        for cell, source in zip(news[column].tolist(), news["source"].tolist(), strict=True):
-            try:
-                entities = parse_entities(cell)
-            except (ValueError, KeyError, TypeError) as error:
-                raise InputError(f"{source}: {column} is not MIND's JSON ({error})") from None
-            rows.append([found for found in entities if found.confidence > self.entity_confidence])
-        return rows
+        rows = map(parse_entities, news[column].tolist())
+        return [[it for it in row if it.confidence > self.entity_confidence] for row in rows]

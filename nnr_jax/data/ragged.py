@@ -5,6 +5,7 @@ import functools
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,13 @@ class Ragged:
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray) -> Self:
         return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def from_arrow(cls, lists: pa.LargeListArray) -> Self:
+        return cls(lists.values.to_numpy(zero_copy_only=False), lists.offsets.to_numpy())
+
+    def to_arrow(self) -> pa.LargeListArray:
+        return pa.LargeListArray.from_arrays(self.offsets, self.values)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -1,37 +1,51 @@
-"""Finds and reads the files that a config's `data` section names."""
+"""Finds the files that a config's `data` section names."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nnr_jax.data import mind, synthetic
+from nnr_jax.data.download import DATASETS, GLOVE
+from nnr_jax.data.location import fingerprint
 from nnr_jax.errors import InputError
+
+SPLITS = ("train", "valid", "test")
+AUTO = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
 class Sources:
-    folders: dict[str, Path]
+    folders: dict[str, list[Path]]
     word_vectors: Path | None
 
     @classmethod
-    def find(cls, paths: dict[str, str | None], synthetic_size: str | None) -> "Sources":
-        """`paths` has the keys train, valid, test and word_vectors."""
-        found = {name: existing(f"data.{name}", path) for name, path in paths.items() if path}
-        if "train" not in found:
-            if not synthetic_size:
+    def find(cls, data: Mapping[str, Any]) -> "Sources":
+        """Paths that are set win over the synthetic data, and that over downloaded data."""
+        folders = {name: _paths(f"data.{name}", data[name]) for name in SPLITS if data[name]}
+        at_hand = GLOVE.path("word_vectors")
+        if "train" not in folders and data["synthetic"]:
+            root = synthetic.cached(synthetic.SIZES[data["synthetic"]])
+            folders = {"train": [root / "train"], "test": [root / "test"]} | folders
+            at_hand = root / synthetic.WORD_VECTORS
+        elif "train" not in folders:
+            folders = {
+                name: [DATASETS[data["dataset"]].path(name)] for name in ("train", "test")
+            } | folders
+            if not all(path.exists() for paths in folders.values() for path in paths):
                 raise InputError(
-                    "no training data: set --config.data.train to a MIND folder, or "
-                    f"--config.data.synthetic to one of: {', '.join(synthetic.SIZES)}"
+                    f"no training data: run `nnr-jax download {data['dataset']}`, set "
+                    "--config.data.train to a MIND folder or zip, or try --config=demo"
                 )
-            root = synthetic.cached(synthetic.SIZES[synthetic_size])
-            built_in = {"train": "train", "test": "test", "word_vectors": synthetic.WORD_VECTORS}
-            found = {name: root / file for name, file in built_in.items()} | found
-        word_vectors = found.pop("word_vectors", None)
-        return cls(found, word_vectors)
+        vectors = data["word_vectors"]
+        if vectors == AUTO:
+            return cls(folders, at_hand if at_hand.exists() else None)
+        return cls(folders, existing("data.word_vectors", vectors) if vectors else None)
 
-    def fingerprints(self) -> dict[str, dict[str, str] | str]:
-        prints: dict = {name: mind.fingerprints(path) for name, path in self.folders.items()}
+    def fingerprints(self) -> dict[str, Any]:
+        prints: dict = {name: list(map(mind.fingerprints, it)) for name, it in self.folders.items()}
         if self.word_vectors:
-            prints["word_vectors"] = mind.fingerprint(self.word_vectors)
+            prints["word_vectors"] = fingerprint(self.word_vectors)
         return prints
 
 
@@ -40,3 +54,7 @@ def existing(setting: str, path: str | Path) -> Path:
     if not resolved.exists():
         raise InputError(f"{setting}: {resolved} does not exist")
     return resolved
+
+
+def _paths(setting: str, value: str | tuple[str, ...]) -> list[Path]:
+    return [existing(setting, path) for path in ([value] if isinstance(value, str) else value)]

@@ -1,7 +1,8 @@
 """The tables that the data stage hands to the others."""
 
 import dataclasses
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ class Impressions:
 
     ids: pa.Array
     users: pa.Array
+    lines: np.ndarray
     times: np.ndarray
     history: Ragged
     full_history_lengths: np.ndarray
@@ -31,6 +33,26 @@ class Impressions:
     def take(self, rows: np.ndarray) -> Self:
         columns = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return type(self)(**{name: column.take(rows) for name, column in columns.items()})
+
+    def renumbered(self, new_rows: np.ndarray) -> Self:
+        """For another article table, in which article `i` has the row `new_rows[i]`."""
+        return dataclasses.replace(
+            self,
+            history=self.history.with_values(new_rows[self.history.values]),
+            candidates=self.candidates.with_values(new_rows[self.candidates.values]),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        def join(columns: list) -> Any:
+            if isinstance(columns[0], Ragged):
+                return Ragged.from_arrow(join([column.to_arrow() for column in columns]))
+            return (pa.concat_arrays if isinstance(columns[0], pa.Array) else np.concatenate)(
+                columns
+            )
+
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: join([getattr(part, name) for part in parts]) for name in names})
 
     def has_both_classes(self) -> np.ndarray:
         clicks = self.labels.count(self.labels.values)

@@ -1,5 +1,6 @@
 """Words and entities of an article's text."""
 
+import itertools
 import json
 import unicodedata
 from typing import NamedTuple
@@ -23,6 +24,9 @@ def tokenize(text: str) -> list[str]:
 
 
 def parse_entities(cell: str) -> list[Entity]:
+    entities = json.loads(cell or "[]")
+    if not isinstance(entities, list):
+        raise ValueError("expected a list")
     return [
         Entity(
             id=str(entity["WikidataId"]),
@@ -30,13 +34,13 @@ def parse_entities(cell: str) -> list[Entity]:
             offsets=[int(offset) for offset in entity["OccurrenceOffsets"]],
             surface_forms=[str(form) for form in entity["SurfaceForms"]],
         )
-        for entity in json.loads(cell.strip() or "[]")
+        for entity in entities
     ]
 
 
-def align(text: str, entities: list[Entity]) -> list[str]:
-    """For each token of the text, the entity that it is part of. The surest entity wins."""
-    spans = [token.span() for token in _TOKEN.finditer(text)]
+def align(text: str, entities: list[Entity], length: int) -> list[str]:
+    """For each of the first `length` tokens, the entity that it is part of. The surest wins."""
+    spans = [token.span() for token in itertools.islice(_TOKEN.finditer(text), length)]
     aligned = [NO_ENTITY] * len(spans)
     for entity in sorted(entities, key=lambda entity: entity.confidence):
         for start in entity.offsets:

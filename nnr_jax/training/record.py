@@ -7,32 +7,56 @@ from typing import Any
 from nnr_jax.metrics import METRICS
 
 
+@dataclasses.dataclass(frozen=True)
+class Goal:
+    """When a seed is finished. Without `select_by` nothing is validated: the last epoch counts."""
+
+    epochs: int
+    select_by: str | None
+    patience: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Position:
+    """How far training has come: the epoch under way, and its steps' losses and time so far."""
+
+    epoch: int = 1
+    losses: tuple[float, ...] = ()
+    seconds: float = 0.0
+
+
 @dataclasses.dataclass
 class Record:
     """`epochs` holds the seed's rows of `history.csv`."""
 
     seed: int
-    select_by: str
+    goal: Goal
     epochs: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    position: Position = dataclasses.field(default_factory=Position)
 
     @property
     def diverged(self) -> bool:
-        return not all(math.isfinite(row["loss"] + row["valid_auc"]) for row in self.epochs)
+        return not all(math.isfinite(row["loss"] + row.get("valid_auc", 0)) for row in self.epochs)
 
     @property
     def best(self) -> dict[str, Any] | None:
         """The earliest of the best epochs. A seed that diverged has none."""
         if self.diverged:
             return None
-        return max(self.epochs, key=lambda row: row[f"valid_{self.select_by}"], default=None)
+        measure = f"valid_{self.goal.select_by}" if self.goal.select_by else "epoch"
+        return max(self.epochs, key=lambda row: row[measure], default=None)
 
     @property
     def best_epoch(self) -> int | None:
         return self.best["epoch"] if self.best else None
 
+    @property
+    def stopped_early(self) -> bool:
+        return len(self.epochs) - (self.best_epoch or 0) >= (self.goal.patience or math.inf)
+
+    @property
+    def finished(self) -> bool:
+        return self.diverged or self.stopped_early or len(self.epochs) >= self.goal.epochs
+
     def valid_metrics(self) -> dict[str, float]:
         return {name: self.best[f"valid_{name}"] if self.best else math.nan for name in METRICS}
-
-    def is_finished(self, epochs: int, patience: int | None) -> bool:
-        stale_epochs = len(self.epochs) - (self.best_epoch or 0)
-        return self.diverged or len(self.epochs) >= epochs or stale_epochs >= (patience or math.inf)

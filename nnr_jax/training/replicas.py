@@ -1,10 +1,11 @@
 """Where `vmap` and `jit` are applied, and how many replicas fit in memory together."""
 
+import contextlib
 import ctypes
 import functools
 import math
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jax import Array
 
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.batching.sampler import Sampler, TrainingBatch
+from nnr_jax.errors import InputError
 from nnr_jax.models.build import Pretrained
 from nnr_jax.training.step import Learner, Replica, State, init, step
 
@@ -24,6 +26,11 @@ MEMORY_SHARE = 0.6
 def stack(replicas: Sequence[Replica]) -> Replica:
     seeds, rates, temperatures = zip(*replicas, strict=True)
     return Replica(np.uint32(seeds), np.float32(rates), np.float32(temperatures))  # type: ignore[arg-type]
+
+
+@jax.jit
+def select(stacked: Any, index: int) -> Any:
+    return jax.tree.map(lambda array: array[index], stacked)
 
 
 @functools.partial(jax.jit, static_argnames="learner")
@@ -53,7 +60,7 @@ def replicas_at_once(learner: Learner, sampler: Sampler, replicas: Sequence[Repl
     if len(replicas) == 1:
         return 1
     states = init_all.eval_shape(learner, {}, stack(replicas))
-    batches = sampler.example(sampler.ladder.usual, len(replicas))
+    batches = next(sampler.epoch([replica.seed for replica in replicas], 1))
     usage = compile_step(learner, sampler.articles.catalogue, states, batches).memory_analysis()
     each = (usage.argument_size_in_bytes + usage.temp_size_in_bytes) / len(replicas)
     most = max(1, int(MEMORY_SHARE * free_memory() / each))
@@ -64,3 +71,18 @@ def free_memory() -> int:
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"] - stats["bytes_in_use"]
     return psutil.virtual_memory().available
+
+
+@contextlib.contextmanager
+def explaining_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+        signs = ("RESOURCE_EXHAUSTED", "Out of memory")
+        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in signs):
+            raise
+        raise InputError(
+            "out of memory. Lower train.seeds_at_once, and the run goes on from its checkpoint; or "
+            "start a new one with a lower train.batch_size or data.history_length, "
+            "or precision=bf16"
+        ) from error

@@ -35,7 +35,13 @@ class Audience:
         if old < spec.topics:
             raise ValueError(f"{spec.topics} topics need {10 * spec.topics} articles or more")
         self._on_show = [
-            Pool(DAYS_ON_SHOW * daily, spec.topics, daily / 18, 2.2, first=old + day * daily)
+            Pool(
+                DAYS_ON_SHOW * daily,
+                spec.topics,
+                daily / 18,
+                2.2 * spec.popularity,
+                first=old + day * daily,
+            )
             for day in range(TEST_DAY + 1)
         ]
         self.test_day_only = range(
@@ -52,7 +58,7 @@ class Audience:
         later = slots.positions() >= lengths[owners] // 2
         interest = later.astype(int) if spec.order else random.integers(2, size=len(owners))
         topics = sometimes(self._interests[owners, interest], ON_TOPIC, random)
-        archive = Pool(old, spec.topics, offset=old / 50, decay=2.48)
+        archive = Pool(old, spec.topics, offset=old / 50, decay=2.48 * spec.popularity)
         self.histories = slots.with_values(archive.draw_distinct(topics, owners, random))
         activity = random.exponential(size=spec.users)
         self._activity = activity / activity.sum()

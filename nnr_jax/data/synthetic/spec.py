@@ -10,7 +10,8 @@ class Spec:
     """Each article has a topic, and users click on the topics that they like.
 
     `signal` lists where a topic shows: "text", "categories" or "entities". With `order`, a user's
-    history is one topic and then another, and only the later one is still clicked.
+    history is one topic and then another, and only the later one is still clicked. Without
+    `popularity`, all articles are equally likely, so that an article's identity gives nothing away.
     """
 
     train_impressions: int
@@ -23,6 +24,7 @@ class Spec:
     word_width: int = 300
     signal: tuple[str, ...] = ("text", "categories", "entities")
     order: bool = False
+    popularity: bool = True
     seed: int = 0
 
 

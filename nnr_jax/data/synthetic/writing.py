@@ -96,7 +96,7 @@ def _behavior_lines(
 
 
 def _joined(names: pa.Array, rows: Ragged) -> list[str]:
-    lists = pa.LargeListArray.from_arrays(rows.offsets, names.take(rows.values))
+    lists = rows.with_values(names.take(rows.values)).to_arrow()
     return pc.binary_join(lists, " ").to_pylist()
 
 

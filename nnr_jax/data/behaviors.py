@@ -1,0 +1,122 @@
+"""Parses `behaviors.tsv`."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nnr_jax.data.location import Location
+from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.times import parse_times
+from nnr_jax.data.tsv import Block, Layout, read_blocks
+from nnr_jax.errors import InputError
+
+LAYOUT = Layout(
+    columns=("id", "user", "time", "history", "candidates"),
+    header_column="time",
+    header_word=r".*(time|date).*",
+)
+MAX_CANDIDATES = 10_000
+MISSING = -1
+
+
+@dataclasses.dataclass
+class _Missing:
+    """Counts the mentions of ids that `news.tsv` lacks."""
+
+    count: int = 0
+    total: int = 0
+    first: InputError | None = None
+
+    def drop_from(self, articles: Ragged, words: pa.Array, block: Block) -> Ragged:
+        found = articles.values != MISSING
+        self.total += len(found)
+        if found.all():
+            return articles
+        self.count += int((~found).sum())
+        row, word = articles.owners()[found.argmin()], words[found.argmin()]
+        self.first = self.first or block.error(row, f"{word} is not in news.tsv")
+        return articles.where(found)
+
+
+def parse_behaviors(
+    path: Location, news_ids: pa.Array, history_length: int, drop_missing: bool
+) -> pa.Table:
+    """A row for each impression. Articles are positions in `news_ids`."""
+    missing = _Missing()
+    blocks = [
+        _parse(block, news_ids, history_length, missing) for block in read_blocks(path, LAYOUT)
+    ]
+    if missing.first and not drop_missing:
+        raise InputError(
+            f"{missing.first}, nor are {missing.count / missing.total:.1%} of the mentions in the "
+            f"file ({missing.count:,}); use the news.tsv that belongs with it, or set "
+            "data.drop_missing=True"
+        )
+    table = pa.concat_tables(blocks)
+    times = parse_times(Block(path, table["line"].to_numpy(), {"time": table["time"]}))
+    return table.drop_columns("time").append_column("time", pa.array(times))
+
+
+def _parse(block: Block, news_ids: pa.Array, history_length: int, missing: _Missing) -> pa.Table:
+    clicked, lengths = _split_words(block.columns["history"])
+    history = Ragged.from_lengths(_positions(clicked, news_ids), lengths)
+    history = missing.drop_from(history, clicked, block)
+    shown, counts = _split_words(block.columns["candidates"])
+    for row in np.flatnonzero(counts > MAX_CANDIDATES)[:1]:
+        raise block.error(row, f"{counts[row]:,} candidates; the limit is {MAX_CANDIDATES:,}")
+    listed, labelled = _resolve_candidates(block, shown, counts, news_ids)
+    labels = listed.with_values(_ends_with(shown, "-1") & np.repeat(labelled, counts))
+    candidates = missing.drop_from(listed, shown, block)
+    columns = {
+        "line": block.lines,
+        "id": pc.ascii_trim_whitespace(block.columns["id"]),
+        "user": pc.ascii_trim_whitespace(block.columns["user"]),
+        "time": block.columns["time"],
+        "history": history.last(history_length).to_arrow(),
+        "history_length": history.lengths,
+        "candidates": candidates.to_arrow(),
+        "labels": labels.where(listed.values != MISSING).to_arrow(),
+        "labelled": labelled,
+        "dropped_clicks": lengths - history.lengths,
+        "dropped_candidates": counts - candidates.lengths,
+    }
+    return pa.table(columns)
+
+
+def _resolve_candidates(
+    block: Block, shown: pa.Array, counts: np.ndarray, news_ids: pa.Array
+) -> tuple[Ragged, np.ndarray]:
+    """The articles, and which impressions have labels. An id may itself end in -0 or -1."""
+    suffixed = _ends_with(shown, "-0") | _ends_with(shown, "-1")
+    stems = _positions(pc.utf8_slice_codeunits(shown, 0, -2), news_ids)
+    articles = Ragged.from_lengths(np.where(suffixed, stems, MISSING), counts)
+    if (articles.values != MISSING).all():
+        return articles, np.ones(len(counts), bool)
+    as_is = _positions(shown, news_ids)
+    has_label = suffixed & ((stems != MISSING) | (as_is == MISSING))
+    labelled, owners = articles.count(has_label) == counts, articles.owners()
+    before_hyphen = _positions(pc.replace_substring_regex(shown, "--?[^-]*$", ""), news_ids)
+    unknown = (articles.values == MISSING) & (as_is == MISSING)
+    for word in np.flatnonzero(unknown & (before_hyphen != MISSING))[:1]:
+        raise block.error(owners[word], f"{shown[word]} has a label other than 0 or 1")
+    mixed = ~labelled[owners] & (as_is == MISSING) & (articles.values != MISSING)
+    for word in np.flatnonzero(mixed)[:1]:
+        raise block.error(owners[word], f"{shown[word]} has a label, but not every candidate does")
+    return articles.with_values(np.where(labelled[owners], articles.values, as_is)), labelled
+
+
+def _positions(words: pa.Array, news_ids: pa.Array) -> np.ndarray:
+    return pc.index_in(words, news_ids).fill_null(MISSING).to_numpy()
+
+
+def _ends_with(words: pa.Array, suffix: str) -> np.ndarray:
+    return pc.ends_with(words, suffix).to_numpy(zero_copy_only=False)
+
+
+def _split_words(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """All cells' words, and how many each cell has."""
+    cells = pc.ascii_trim_whitespace(cells)
+    lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(cells, ""), None, cells))
+    return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()

@@ -1,0 +1,84 @@
+"""Fetches MIND and GloVe from Hugging Face into the cache."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from nnr_jax.errors import InputError, require_choice
+from nnr_jax.files import cache_folder
+
+MIND_LICENCE = (
+    "MIND (Wu et al., 2020) is under the Microsoft Research License Terms: for non-commercial "
+    "research, and not to be redistributed. Read them at https://msnews.github.io."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """`files` names each file by the setting that it serves."""
+
+    repository: str
+    kind: str
+    files: dict[str, str]
+    licence: str | None = None
+
+    @property
+    def page(self) -> str:
+        return f"https://huggingface.co/{'datasets/' * (self.kind == 'dataset')}{self.repository}"
+
+    def path(self, role: str) -> Path:
+        return cache_folder() / "downloads" / self.files[role]
+
+
+def _mind(**files: str) -> Source:
+    return Source("yjw1029/MIND", "dataset", files, MIND_LICENCE)
+
+
+# As in the paper, the labelled dev split is the test data.
+DATASETS = {
+    "mind-small": _mind(train="MINDsmall_train.zip", test="MINDsmall_dev.zip"),
+    "mind-large": _mind(
+        train="MINDlarge_train.zip", test="MINDlarge_dev.zip", leaderboard="MINDlarge_test.zip"
+    ),
+}
+GLOVE = Source("stanfordnlp/glove", "model", {"word_vectors": "glove.840B.300d.zip"})
+SOURCES = {**DATASETS, "glove": GLOVE}
+
+
+def download(name: str, *, accept_licence: bool = False) -> list[Path]:
+    """Files that are already there are kept."""
+    require_choice("the download", name, SOURCES)
+    source = SOURCES[name]
+    if source.licence and not accept_licence:
+        raise InputError(f"{source.licence} To accept them, add --accept-licence")
+    paths = [source.path(role) for role in source.files]
+    for path in paths:
+        if not path.exists():
+            _fetch(source, path)
+    return paths
+
+
+def _fetch(source: Source, path: Path) -> None:
+    from huggingface_hub import errors, hf_hub_download
+
+    by_hand = f"or get {path.name} from {source.page} and put it in {path.parent}"
+    try:
+        hf_hub_download(
+            source.repository,
+            path.name,
+            repo_type=source.kind,
+            local_dir=path.parent,
+            endpoint=os.environ.get("HF_ENDPOINT"),
+        )
+    except (errors.GatedRepoError, errors.RepositoryNotFoundError):
+        raise InputError(
+            f"{source.repository} is gated or private: accept its terms on its page and run "
+            f"`hf auth login`, {by_hand}"
+        ) from None
+    # The hub's releases differ in their HTTP client, and so in what a broken transfer raises.
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"could not fetch {source.repository} ({cause}); check the connection and try again, "
+            f"set HF_ENDPOINT to a mirror, {by_hand}"
+        ) from error

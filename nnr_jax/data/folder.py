@@ -1,0 +1,81 @@
+"""A log whose articles are still text."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from nnr_jax.data.location import Location
+from nnr_jax.data.tables import Impressions
+
+
+@dataclasses.dataclass(frozen=True)
+class Folder:
+    """`news` has the columns of `news.tsv`. A merged log has several `roots`."""
+
+    roots: tuple[Location, ...]
+    news: pd.DataFrame
+    impressions: Impressions
+    synthetic: bool = False
+    dropped_clicks: int = 0
+    dropped_candidates: int = 0
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.roots))
+
+    def select(self, chosen: np.ndarray | None = None) -> "Folder":
+        """The impressions that the mask marks, with only the articles that they mention."""
+        kept = self.impressions if chosen is None else self.impressions.take(np.flatnonzero(chosen))
+        mentioned = np.zeros(len(self.news), bool)
+        mentioned[kept.history.values] = mentioned[kept.candidates.values] = True
+        kept = kept.renumbered(np.cumsum(mentioned, dtype=np.int32) - 1)
+        return dataclasses.replace(self, news=self.news[mentioned], impressions=kept)
+
+
+def merge(folders: Sequence[Folder]) -> Folder:
+    """Two rows are one article only if every column agrees: MIND's releases reuse ids."""
+    if len(folders) == 1:
+        return folders[0]
+    news = pd.concat([folder.news for folder in folders], ignore_index=True)
+    article_of = news.groupby(list(news.columns), sort=False).ngroup().to_numpy(np.int32)
+    own_rows = np.split(article_of, np.cumsum([len(folder.news) for folder in folders[:-1]]))
+    parts = [it.impressions.renumbered(rows) for it, rows in zip(folders, own_rows, strict=True)]
+    return Folder(
+        roots=tuple(dict.fromkeys(root for folder in folders for root in folder.roots)),
+        news=news.drop_duplicates(),
+        impressions=Impressions.concatenate(parts),
+        synthetic=any(folder.synthetic for folder in folders),
+        dropped_clicks=sum(folder.dropped_clicks for folder in folders),
+        dropped_candidates=sum(folder.dropped_candidates for folder in folders),
+    )
+
+
+def shared_impressions(one: Folder, other: Folder) -> np.ndarray:
+    """The rows of `other` whose user, minute and candidates are those of an impression of `one`.
+
+    Impression ids cannot tell: each of MIND's files counts from 1.
+    """
+    keys = [_visit_keys(folder.impressions) for folder in (one, other)]
+    rows = [np.flatnonzero(pd.Index(own).isin(others)) for own, others in (keys, keys[::-1])]
+    whole = []
+    for folder, key, chosen in zip((one, other), keys, rows, strict=True):
+        shown, total = folder.impressions.candidates.take(chosen), key[chosen]
+        np.add.at(total, shown.owners(), _hashes(folder.news["id"].to_numpy(object))[shown.values])
+        whole.append(total)
+    return rows[1][np.isin(whole[1], whole[0])]
+
+
+def reused_ids(one: Folder, other: Folder) -> int:
+    """How many news ids stand for different articles in the two."""
+    both = one.news[["id", "title"]].merge(other.news[["id", "title"]], on="id")
+    return both["id"][both["title_x"] != both["title_y"]].nunique()
+
+
+def _visit_keys(impressions: Impressions) -> np.ndarray:
+    minutes = impressions.times.astype("datetime64[m]").astype(np.int64)
+    return _hashes(impressions.users.to_numpy(zero_copy_only=False)) + _hashes(minutes)
+
+
+def _hashes(values: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(values)

@@ -1,0 +1,108 @@
+"""Writes predictions: MIND's leaderboard format, or a table of scores."""
+
+import csv
+import io
+import itertools
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nnr_jax.data.folder import Folder
+from nnr_jax.data.mind import BEHAVIORS
+from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.tables import Log
+from nnr_jax.data.tsv import line_error
+from nnr_jax.errors import InputError
+from nnr_jax.files import replacing
+
+SUFFIXES = (".zip", ".txt", ".csv")
+MEMBER = "prediction.txt"
+PAIRS_PER_BLOCK = 1 << 20
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def check(folder: Folder, out: Path) -> None:
+    """Refuses, before any scoring, a log that the leaderboard's format cannot describe."""
+    if out.suffix.lower() == ".csv":
+        return
+    if folder.dropped_candidates:
+        raise InputError(
+            f"a submission ranks every candidate, but {folder.dropped_candidates:,} in {folder} "
+            "are not in news.tsv; write a .csv instead"
+        )
+    ids = folder.impressions.ids
+    for row in np.flatnonzero(pc.match_substring_regex(ids, r"^$|\s"))[:1]:
+        cause = f"a submission cannot hold the impression id '{ids[row]}'; write a .csv instead"
+        raise line_error(folder.roots[0] / BEHAVIORS, folder.impressions.lines[row], cause)
+
+
+def ranks(scores: Ragged) -> Ragged:
+    """1 for each impression's best. Ties fall in a random order that is the same on every call."""
+    _require_finite(scores)
+    ranked, random = np.empty(len(scores.values), np.int32), np.random.default_rng(0)
+    for rows in _blocks(scores):
+        block = scores.take(rows)
+        order = np.lexsort((random.random(len(block.values)), -block.values, block.owners()))
+        ranked[scores.offsets[rows[0]] + order] = 1 + block.positions()
+    return scores.with_values(ranked)
+
+
+def mean_rank_scores(seeds: Iterable[Ragged]) -> Ragged:
+    rankings = map(ranks, seeds)
+    total, count = next(rankings), 1
+    for ranking in rankings:
+        total, count = total.with_values(total.values + ranking.values), count + 1
+    return total.with_values(total.values.astype(np.float32) / -count)
+
+
+def write(out: Path, log: Log, scores: Ragged) -> None:
+    suffix = out.suffix.lower()
+    with replacing(out) as draft:
+        if suffix == ".zip":
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                member = archive.open(MEMBER, "w", force_zip64=True)
+                with io.TextIOWrapper(member, encoding="utf-8", newline="") as text:
+                    _write_ranks(text, log, scores)
+        else:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                (_write_table if suffix == ".csv" else _write_ranks)(file, log, scores)
+
+
+def _write_ranks(file: TextIO, log: Log, scores: Ragged) -> None:
+    ranked = ranks(scores)
+    for rows in _blocks(ranked):
+        lists = pc.binary_join(ranked.take(rows).to_arrow().cast(pa.large_list(pa.string())), ",")
+        lines = zip(log.impressions.ids.take(rows).to_pylist(), lists.to_pylist(), strict=True)
+        file.writelines(f"{impression} [{listed}]\n" for impression, listed in lines)
+
+
+def _write_table(file: TextIO, log: Log, scores: Ragged) -> None:
+    _require_finite(scores)
+    writer, news = csv.writer(file, lineterminator="\n"), _as_text(log.articles.ids)
+    writer.writerow(["impression", "news", "score"])
+    for rows in _blocks(scores):
+        shown, ids = log.impressions.candidates.take(rows), log.impressions.ids.take(rows)
+        numbers = pa.array(scores.take(rows).values).cast(pa.string()).to_pylist()
+        impressions = _as_text(ids.to_pylist())[shown.owners()]
+        writer.writerows(zip(impressions, news[shown.values], numbers, strict=True))
+
+
+def _as_text(cells: Iterable[str]) -> np.ndarray:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return np.array([f"'{it}" if it.startswith(FORMULA_STARTS) else it for it in cells], object)
+
+
+def _require_finite(scores: Ragged) -> None:
+    if not np.isfinite(scores.values).all():
+        raise InputError("the model's scores on this log are not finite; try another --seed")
+
+
+def _blocks(rows: Ragged) -> Iterator[np.ndarray]:
+    cuts = np.searchsorted(rows.offsets[:-1], np.arange(0, len(rows.values), PAIRS_PER_BLOCK))
+    bounds = np.unique([0, *cuts, len(rows)])
+    return itertools.starmap(np.arange, itertools.pairwise(bounds))

@@ -1,0 +1,148 @@
+"""A finished run, applied to further logs. It needs nothing but its workdir."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from ml_collections import ConfigDict
+
+from nnr_jax import submission
+from nnr_jax.batching.chunks import Chunks
+from nnr_jax.config.resolving import fields_of, grouping_of, model_of
+from nnr_jax.data import mind
+from nnr_jax.data.dataset import load_further_log
+from nnr_jax.data.folder import Folder
+from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.sources import existing
+from nnr_jax.data.split import describe_gaps, for_evaluation, span
+from nnr_jax.data.tables import Log
+from nnr_jax.display import Display
+from nnr_jax.errors import InputError, require_choice
+from nnr_jax.evaluation import measure_impressions, score_log, summarize
+from nnr_jax.results import Results, by_metric, count_scored
+from nnr_jax.storage.workdir import Workdir
+from nnr_jax.training.replicas import explaining_memory_errors
+
+ALL = "all"
+PathLike = str | Path
+
+
+class Trained:
+    def __init__(self, config: ConfigDict, store: Workdir, results: Results) -> None:
+        self.config, self.results = config, results
+        weights = store.refit(results.best_epochs) if config.train.refit else store
+        self.vocabularies, self._checkpoints = weights.vocabularies(), weights.checkpoints()
+        self.model = model_of(config, self.vocabularies)
+
+    @classmethod
+    def open(cls, store: Workdir) -> "Trained":
+        return cls(store.config(), store, store.results())
+
+    def read(self, data: PathLike, *, drop_missing: bool, need_labels: bool) -> Folder:
+        settings = self.config.data
+        return mind.read_folder(
+            existing("--data", data),
+            settings.history_length,
+            drop_missing=drop_missing or settings.drop_missing,
+            need_labels=need_labels,
+        )
+
+    def encode(self, folder: Folder, word_vectors: PathLike | None, display: Display) -> Log:
+        describe_gaps("the", folder, display.note)
+        vectors = existing("--word_vectors", word_vectors) if word_vectors else None
+        fields = fields_of(self.config)
+        return load_further_log(folder, fields, self.vocabularies, vectors, display.note)
+
+    def scores(self, log: Log, seeds: list[int]) -> Iterator[Ragged]:
+        chunks = Chunks.of(log, grouping_of(self.config, self.model))
+        return (score_log(self.model, self._checkpoints.best(seed), chunks) for seed in seeds)
+
+    def test(self, log: Log) -> tuple[Results, list[pd.DataFrame]]:
+        """The results with this log as their test split, and each seed's metrics by impression."""
+        results, metrics, tables = self.results, {}, []
+        for seed, scores in zip(
+            results.survivors, self.scores(log, results.survivors), strict=True
+        ):
+            table = measure_impressions(scores, log.impressions)
+            metrics[seed] = summarize(table, scores, log.impressions.labels)
+            tables.append(table.assign(seed=seed))
+        tested = dataclasses.replace(
+            results,
+            splits={
+                **results.splits,
+                "test": by_metric([metrics.get(s, {}) for s in results.seeds]),
+            },
+            impressions={**results.impressions, "test": count_scored(log.impressions)},
+        )
+        return tested.without([s for s, found in metrics.items() if np.isnan(found["auc"])]), tables
+
+    def choose_seeds(self, seed: int | str | None) -> list[int]:
+        survivors = self.results.survivors
+        if not survivors:
+            raise InputError("every seed of this run diverged")
+        if seed is None:
+            return [
+                int(self.results.frame("valid")[self.config.train.select_by][survivors].idxmax())
+            ]
+        require_choice("--seed", str(seed), [*map(str, survivors), ALL])
+        return survivors if seed == ALL else [int(seed)]
+
+
+@explaining_memory_errors()
+def evaluate(
+    workdir: PathLike,
+    data: PathLike,
+    *,
+    word_vectors: PathLike | None = None,
+    drop_missing: bool = False,
+    quiet: bool = False,
+) -> Results:
+    """Tests each seed on a MIND folder or zip. `word_vectors` gives new words a vector."""
+    store, display = Workdir(workdir), Display(quiet)
+    run = Trained.open(store)
+    folder = run.read(data, drop_missing=drop_missing, need_labels=True)
+    log = run.encode(for_evaluation("test", folder, display.note), word_vectors, display)
+    if mind.fingerprints(existing("--data", data)) in store.fingerprints()["train"]:
+        display.note("warning: the run was trained on this data")
+    tested, _ = run.test(log)
+    results = dataclasses.replace(
+        tested,
+        splits={"test": tested.splits["test"]},
+        impressions={"test": tested.impressions["test"]},
+        synthetic=tested.synthetic or folder.synthetic,
+    )
+    display.results(results)
+    return results
+
+
+@explaining_memory_errors()
+def predict(
+    workdir: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    seed: int | str | None = None,
+    word_vectors: PathLike | None = None,
+    drop_missing: bool = False,
+    quiet: bool = False,
+) -> None:
+    """Writes MIND's submission (.zip, .txt) or a table of scores (.csv) for any log.
+
+    The seed is the one that validated best, unless given. With "all", an article's score is minus
+    its mean rank over the seeds.
+    """
+    out, display, run = Path(out).expanduser(), Display(quiet), Trained.open(Workdir(workdir))
+    require_choice("the suffix of --out", out.suffix.lower(), submission.SUFFIXES)
+    for given in (data, word_vectors):
+        if given and out.resolve() == Path(given).expanduser().resolve():
+            raise InputError(f"{out} is an input; give another --out")
+    seeds = run.choose_seeds(seed)
+    folder = run.read(data, drop_missing=drop_missing, need_labels=False)
+    submission.check(folder, out)
+    display.note(span("predict", folder))
+    log = run.encode(folder.select(), word_vectors, display)
+    scores = run.scores(log, seeds)
+    submission.write(out, log, submission.mean_rank_scores(scores) if seed == ALL else next(scores))
+    display.note(f"Wrote {out} from seed {', '.join(map(str, seeds))}")

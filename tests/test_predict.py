@@ -1,0 +1,156 @@
+import csv
+import json
+import re
+import shutil
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    ONE_GROUP,
+    TINY,
+    as_lists,
+    behavior_row,
+    news_row,
+    ragged,
+    tiny_config,
+    write_folder,
+)
+
+from nnr_jax import run, submission
+from nnr_jax.data import synthetic
+from nnr_jax.data.mind import read_folder
+from nnr_jax.metrics import auc, mrr
+from nnr_jax.storage.workdir import Workdir
+from nnr_jax.trained import evaluate
+
+SETTINGS = {"model": "lstur_con", "seeds": (0, 1), "train.learning_rate": 0.01, **ONE_GROUP}
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    """A run that has been moved, and whose training data and vector file are gone."""
+    root = tmp_path_factory.mktemp("moved")
+    data = shutil.copytree(synthetic.cached(TINY), root / "data")
+    paths = {"data.train": data / "train", "data.word_vectors": data / synthetic.WORD_VECTORS}
+    run.train(tiny_config(SETTINGS | paths), root / "before", quiet=True)
+    shutil.rmtree(data)
+    return (root / "before").rename(root / "after")
+
+
+@pytest.fixture
+def labelled():
+    return synthetic.cached(TINY) / "test"
+
+
+@pytest.fixture
+def unlabelled(labelled, tmp_path):
+    behaviors = shutil.copytree(labelled, tmp_path / "unlabelled") / "behaviors.tsv"
+    behaviors.write_text(re.sub(r"-[01]\b", "", behaviors.read_text()))
+    return behaviors.parent
+
+
+@pytest.fixture
+def predict(command, workdir, tmp_path):
+    def run_predict(data, name, *options):
+        out = tmp_path / name
+        status, _, errors = command(
+            "predict", "--workdir", workdir, "--data", data, "--out", out, *options
+        )
+        assert status == 0, errors
+        return out
+
+    return run_predict
+
+
+def read_ranks(text):
+    lines = [re.fullmatch(r"(\S+) (\[[\d,]*\])", line) for line in text.splitlines()]
+    return {line[1]: json.loads(line[2]) for line in lines}
+
+
+def test_the_submission_agrees_with_evaluate(predict, workdir, labelled, unlabelled):
+    with zipfile.ZipFile(predict(unlabelled, "prediction.zip")) as archive:
+        assert archive.namelist() == ["prediction.txt"]
+        ranks = read_ranks(archive.read("prediction.txt").decode())
+    log, results = read_folder(labelled, 50).impressions, evaluate(workdir, labelled, quiet=True)
+    assert list(ranks) == log.ids.to_pylist()
+    assert all(sorted(row) == list(range(1, len(row) + 1)) for row in ranks.values())
+    stored = Workdir(workdir).results()
+    assert results.splits["test"] == stored.splits["test"]
+    # Users without a history have tied scores.
+    table = pd.read_parquet(workdir / "test_impressions.parquet")
+    table = table[table["seed"] == stored.frame("valid")["auc"].idxmax()]
+    width, rows = log.labels.lengths.max(), log.history.lengths > 0
+    lists = (-ragged(ranks.values(), float).padded(width), log.labels.padded(width))
+    for name, metric in (("auc", auc), ("mrr", mrr)):
+        np.testing.assert_allclose(
+            metric(*lists, mask=log.labels.mask(width))[rows], table[name][rows]
+        )
+
+
+def test_all_seeds_average_their_ranks(predict, unlabelled):
+    each = [read_ranks(predict(unlabelled, "out.txt", f"--seed={n}").read_text()) for n in (0, 1)]
+    assert each[0] != each[1]
+    mean = np.mean([np.concatenate(list(ranks.values())) for ranks in each], axis=0)
+    table = pd.read_csv(predict(unlabelled, "out.csv", "--seed=all"))
+    assert list(table) == ["impression", "news", "score"]
+    np.testing.assert_allclose(table["score"], -mean)
+
+
+def test_new_users_and_articles_are_scored_and_ids_stay_text(predict, tmp_path):
+    news = [news_row(name, "ba unheard", "new") for name in ("@SUM(A1)", "-2+3", 'a,"b')]
+    data = write_folder(
+        tmp_path / "new", news, [behavior_row("=1+1", "-2+3", '@SUM(A1) -2+3 a,"b', "Unew")]
+    )
+    _, *rows = csv.reader(predict(data, "out.csv").read_text().splitlines())
+    assert [row[:2] for row in rows] == [["'=1+1", name] for name in ("'@SUM(A1)", "'-2+3", 'a,"b')]
+    assert np.isfinite([float(row[2]) for row in rows]).all()
+
+
+def test_ties_break_in_a_seeded_random_order(monkeypatch):
+    scores = ragged([[0.0, 5, 0, 0]] * 600, np.float32)
+    ranks = as_lists(submission.ranks(scores))
+    np.testing.assert_allclose(np.mean(ranks, axis=0), [3, 1, 3, 3], atol=0.15)
+    monkeypatch.setattr(submission, "PAIRS_PER_BLOCK", 7)
+    assert as_lists(submission.ranks(scores)) == ranks
+
+
+@pytest.mark.parametrize(
+    ("words", "row", "cause"),
+    [
+        (["evaluate", "--out=o.json"], behavior_row(1, "", "N1"), "line 1: no labels"),
+        (["predict", "--out=o.json"], behavior_row(1, "", "N1"), ".zip, .txt, .csv"),
+        (["predict", "--out=o.zip", "--seed=7"], behavior_row(1, "", "N1"), "0, 1, all"),
+        (["predict", "--out=o.zip"], behavior_row("a b", "", "N1"), "impression id 'a b'"),
+        (
+            ["predict", "--out=o.zip", "--drop_missing"],
+            behavior_row(1, "", "N1 N9"),
+            "every candidate",
+        ),
+    ],
+)
+def test_refusals_write_nothing(words, row, cause, command, workdir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = write_folder(tmp_path / "data", [news_row("N1", "ba")], [row])
+    status, _, errors = command(*words, "--workdir", workdir, "--data", data)
+    assert status == 2
+    assert cause in errors
+    assert list(tmp_path.iterdir()) == [data]
+
+
+def test_a_refit_trains_on_every_folder_for_the_chosen_epochs(tmp_path, labelled):
+    folders = f"{synthetic.cached(TINY) / 'train'},{labelled}"
+    settings = SETTINGS | {"data.train": folders, "data.test": None}
+    chosen = run.train(tiny_config(settings), tmp_path, quiet=True)
+    before = evaluate(tmp_path, labelled, quiet=True)
+    assert before.splits["test"] == chosen.splits["valid"]
+    refitted = run.train(tiny_config(settings | {"train.refit": True}), tmp_path, quiet=True)
+    assert refitted == chosen
+    first, second = (
+        pd.read_csv(next(tmp_path.glob(f"{it}history.csv"))) for it in ("", "refit_*/")
+    )
+    assert second.groupby("seed")["epoch"].max().tolist() == chosen.best_epochs
+    added = second["train_impressions"][0] - first["train_impressions"][0]
+    assert added == (read_folder(labelled, 50).impressions.history.lengths > 0).sum()
+    assert evaluate(tmp_path, labelled, quiet=True).splits != before.splits
