@@ -58,7 +58,7 @@ def _parser() -> Parser:
     applying = Parser(add_help=False)
     applying.add_argument("--workdir", required=True, help="a finished run's folder")
     applying.add_argument("--data", required=True, help="a MIND folder or zip")
-    applying.add_argument("--word_vectors", help="the run's vector file, for words new to it")
+    applying.add_argument("--word_vectors", help="the run's vector file, if it has moved")
     applying.add_argument("--drop_missing", action="store_true", help="skip ids not in news.tsv")
 
     evaluate = commands.add_parser("evaluate", parents=[applying], help="test a run on a log")
@@ -80,6 +80,7 @@ def _parser() -> Parser:
     generate = commands.add_parser("generate", help="write synthetic data in MIND's format")
     generate.add_argument("--size", default="demo", help="demo, small or large")
     generate.add_argument("--seed", type=int, default=0, help="another seed gives another log")
+    generate.add_argument("--scale", type=int, default=1, help="times the impressions and users")
     generate.add_argument("--out", type=Path, required=True, help="a new folder")
     generate.set_defaults(command=_generate)
     return parser
@@ -157,13 +158,11 @@ def _download(arguments: argparse.Namespace) -> int:
 
 
 def _generate(arguments: argparse.Namespace) -> int:
-    import dataclasses
-
     from nnr_jax.data.synthetic import SIZES, generate
 
     require_choice("--size", arguments.size, SIZES)
-    if arguments.seed < 0:
-        raise InputError("--seed must be 0 or more")
-    generate(dataclasses.replace(SIZES[arguments.size], seed=arguments.seed), arguments.out)
+    if arguments.seed < 0 or arguments.scale < 1:
+        raise InputError("--seed must be 0 or more, and --scale 1 or more")
+    generate(SIZES[arguments.size].variant(arguments.seed, arguments.scale), arguments.out)
     print(f"Wrote synthetic data to {arguments.out}")
     return 0

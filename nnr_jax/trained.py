@@ -13,9 +13,11 @@ from nnr_jax.batching.chunks import Chunks
 from nnr_jax.config.resolving import fields_of, grouping_of, model_of
 from nnr_jax.data import mind
 from nnr_jax.data.dataset import load_further_log
+from nnr_jax.data.download import GLOVE
 from nnr_jax.data.folder import Folder
+from nnr_jax.data.location import fingerprint
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.sources import existing
+from nnr_jax.data.sources import AUTO, existing
 from nnr_jax.data.split import describe_gaps, for_evaluation, span
 from nnr_jax.data.tables import Log
 from nnr_jax.display import Display
@@ -31,13 +33,14 @@ PathLike = str | Path
 
 class Trained:
     def __init__(self, config: ConfigDict, store: Workdir, results: Results) -> None:
-        self.config, self.results = config, results
+        self.config, self.results, self.fingerprints = config, results, store.fingerprints()
         weights = store.refit(results.best_epochs) if config.train.refit else store
         self.vocabularies, self._checkpoints = weights.vocabularies(), weights.checkpoints()
         self.model = model_of(config, self.vocabularies)
 
     @classmethod
-    def open(cls, store: Workdir) -> "Trained":
+    def open(cls, workdir: PathLike) -> "Trained":
+        store = Workdir(workdir)
         return cls(store.config(), store, store.results())
 
     def read(self, data: PathLike, *, drop_missing: bool, need_labels: bool) -> Folder:
@@ -51,9 +54,15 @@ class Trained:
 
     def encode(self, folder: Folder, word_vectors: PathLike | None, display: Display) -> Log:
         describe_gaps("the", folder, display.note)
-        vectors = existing("--word_vectors", word_vectors) if word_vectors else None
+        vectors = existing("--word_vectors", word_vectors) if word_vectors else self._own_vectors()
         fields = fields_of(self.config)
         return load_further_log(folder, fields, self.vocabularies, vectors, display.note)
+
+    def _own_vectors(self) -> Path | None:
+        """The vector file that the run trained with, if it is still where it was."""
+        named, expected = self.config.data.word_vectors, self.fingerprints.get("word_vectors")
+        path = GLOVE.path("word_vectors") if named == AUTO else Path(named or "").expanduser()
+        return path if expected and path.is_file() and fingerprint(path) == expected else None
 
     def scores(self, log: Log, seeds: list[int]) -> Iterator[Ragged]:
         chunks = Chunks.of(log, grouping_of(self.config, self.model))
@@ -100,11 +109,10 @@ def evaluate(
     quiet: bool = False,
 ) -> Results:
     """Tests each seed on a MIND folder or zip. `word_vectors` gives new words a vector."""
-    store, display = Workdir(workdir), Display(quiet)
-    run = Trained.open(store)
+    run, display = Trained.open(workdir), Display(quiet)
     folder = run.read(data, drop_missing=drop_missing, need_labels=True)
     log = run.encode(for_evaluation("test", folder, display.note), word_vectors, display)
-    if mind.fingerprints(existing("--data", data)) in store.fingerprints()["train"]:
+    if mind.fingerprints(existing("--data", data)) in run.fingerprints["train"]:
         display.note("warning: the run was trained on this data")
     tested, _ = run.test(log)
     results = dataclasses.replace(
@@ -133,7 +141,7 @@ def predict(
     The seed is the one that validated best, unless given. With "all", an article's score is minus
     its mean rank over the seeds.
     """
-    out, display, run = Path(out).expanduser(), Display(quiet), Trained.open(Workdir(workdir))
+    out, display, run = Path(out).expanduser(), Display(quiet), Trained.open(workdir)
     require_choice("the suffix of --out", out.suffix.lower(), submission.SUFFIXES)
     for given in (data, word_vectors):
         if given and out.resolve() == Path(given).expanduser().resolve():

@@ -108,6 +108,24 @@ def test_new_users_and_articles_are_scored_and_ids_stay_text(predict, tmp_path):
     assert np.isfinite([float(row[2]) for row in rows]).all()
 
 
+def test_new_words_use_the_runs_vector_file_wherever_it_is(tmp_path, command):
+    vectors = tmp_path / "vectors.txt"
+    known = (synthetic.cached(TINY) / synthetic.WORD_VECTORS).read_text()
+    vectors.write_text(known + "unheard 1 2 3 4 5 6\n")
+    run.train(tiny_config(SETTINGS | {"data.word_vectors": vectors}), tmp_path / "run", quiet=True)
+    data = write_folder(
+        tmp_path / "new", [news_row("N1", "unheard")], [behavior_row(1, "N1", "N1")]
+    )
+
+    def scores(*options):
+        out = tmp_path / "out.csv"
+        command("predict", "--workdir", tmp_path / "run", "--data", data, "--out", out, *options)
+        return out.read_text()
+
+    in_place, moved = scores(), vectors.rename(tmp_path / "moved.txt")
+    assert in_place == scores(f"--word_vectors={moved}") != scores()
+
+
 def test_ties_break_in_a_seeded_random_order(monkeypatch):
     scores = ragged([[0.0, 5, 0, 0]] * 600, np.float32)
     ranks = as_lists(submission.ranks(scores))

@@ -28,6 +28,12 @@ def test_the_files_have_every_view_and_say_that_they_are_synthetic():
     assert all(len(set(row)) == len(row) for row in as_lists(folder.impressions.candidates))
 
 
+def test_generate_scales_a_size(command, tmp_path, monkeypatch):
+    monkeypatch.setitem(synthetic.SIZES, "demo", TINY)
+    assert command("generate", "--scale=3", "--out", tmp_path)[0] == 0
+    assert len(mind.read_folder(tmp_path / "train", 50).impressions) == 3 * TINY.train_impressions
+
+
 def test_generate_overwrites_nothing(command, tmp_path):
     (tmp_path / "mine").touch()
     status, _, errors = command("generate", "--out", tmp_path)

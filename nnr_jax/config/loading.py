@@ -11,7 +11,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnr_jax import configs
 from nnr_jax.configs import base
 from nnr_jax.errors import InputError
 
@@ -26,7 +25,9 @@ TYPE_NAMES = {
 
 def shipped_configs() -> list[str]:
     return [
-        module.name for module in pkgutil.iter_modules(configs.__path__) if module.name != "base"
+        module.name
+        for module in pkgutil.iter_modules([str(Path(base.__file__).parent)])
+        if module.name != "base"
     ]
 
 
@@ -71,7 +72,7 @@ def assign(config: ConfigDict, key: str, value: Any) -> None:
 
 def _read(source: str) -> ConfigDict:
     if source in shipped_configs():
-        return importlib.import_module(f"{configs.__name__}.{source}").get_config()
+        return importlib.import_module(f"nnr_jax.configs.{source}").get_config()
     if not Path(source).is_file() or not source.endswith(".py"):
         choices = ", ".join(shipped_configs())
         raise InputError(f"no config {source!r}; give the path of a .py file or one of: {choices}")

@@ -71,7 +71,9 @@ def _lines(path: Location) -> Iterator[tuple[int, str]]:
             if number == 1:
                 refuse_lfs_pointer(path, line)
             if (number == 1 or not line.isascii()) and _UNDECODED.search(line):
-                raise line_error(path, number, "the text is not UTF-8; save the file as UTF-8")
+                raise line_error(
+                    path, number, "the text is not UTF-8, or has a NUL; save it as UTF-8"
+                )
             if len(line) > MAX_LINE_CHARACTERS:
                 limit = f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
                 raise line_error(path, number, limit)
@@ -108,6 +110,7 @@ def _split(path: Location, numbers: list[int], rows: list[str], layout: Layout, 
         # Spreadsheets may add empty columns.
         if counts[row] < expected or "".join(rows[row].split("\t")[expected:]).strip():
             cause = f"expected {expected} tab-separated columns, found {counts[row]}"
+            cause += "; save the file with tabs between its columns" * bool(counts[row] == 1)
             raise line_error(path, numbers[row], cause)
     columns = {name: pc.list_element(cells, n) for n, name in enumerate(layout.columns, skip)}
     return Block(path, np.array(numbers, np.int32), columns)

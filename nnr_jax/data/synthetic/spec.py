@@ -27,6 +27,15 @@ class Spec:
     popularity: bool = True
     seed: int = 0
 
+    def variant(self, seed: int, scale: int) -> "Spec":
+        return dataclasses.replace(
+            self,
+            train_impressions=scale * self.train_impressions,
+            test_impressions=scale * self.test_impressions,
+            users=scale * self.users,
+            seed=seed,
+        )
+
 
 SIZES = {
     "demo": Spec(
