@@ -8,7 +8,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Interrupts:
-    """A second signal is not put off."""
+    """A second Ctrl-C is not put off. A second SIGTERM is: schedulers may send several."""
 
     def __init__(self) -> None:
         self.received: int | None = None
@@ -32,7 +32,8 @@ class Interrupts:
 
     def _receive(self, number: int, _: object) -> None:
         self.received = number
-        self._restore()
+        if number == signal.SIGINT:
+            self._restore()
 
     def _restore(self) -> None:
         for number, handler in self._previous.items():

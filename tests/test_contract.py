@@ -56,10 +56,11 @@ class Case(Rig):
         self.draw = next(self.batches.draws(0, 1))
         self.cached = self.scores(self.log)
 
-    def fast(self, shape, key=None):
-        batch = first(self.batches.stack([self.draw], shape))
+    def fast(self, scale=1):
+        batch = first(self.batches.stack([self.draw], self.batches.ladder.usual))
+        params = jax.tree.map(lambda array: scale * array, self.params)
         catalogue = self.batches.articles.catalogue
-        return loss_and_gradients(self.learner, self.params, catalogue, batch, 1.0, key)
+        return loss_and_gradients(self.learner, params, catalogue, batch, 1.0)
 
     def user_vectors(self, clicks, candidates):
         """Of one user with these click vectors, for each candidate vector."""
@@ -101,7 +102,7 @@ def test_cached_evaluation_and_the_fast_step_equal_the_direct_forward_pass(case)
 
     (value, scores), gradients = jax.jit(jax.value_and_grad(direct, has_aux=True))(case.params)
     np.testing.assert_allclose(case.cached.values, scores, rtol=1e-4, atol=1e-5)
-    fast = case.fast(case.batches.ladder.usual)
+    fast = case.fast()
     chex.assert_trees_all_close(fast, (value, gradients), rtol=1e-3, atol=1e-5)
 
 
@@ -119,13 +120,16 @@ def test_scores_ignore_neighbours_padding_and_candidate_order(case):
 
 
 def test_empty_and_short_inputs_are_finite_and_every_parameter_learns(case):
-    value, gradients = case.fast(case.batches.ladder.usual)
+    value, gradients = case.fast()
     chex.assert_tree_all_finite((case.cached.values, value, gradients))
-    sizes = {
-        jax.tree_util.keystr(path): np.abs(g).max()
-        for path, g in jax.tree.leaves_with_path(gradients)
-    }
-    assert not [path for path, size in sizes.items() if size < 1e-6 * max(sizes.values())]
+
+    def lost_in_rounding(gradients):
+        sizes = {path: np.abs(array).max() for path, array in jax.tree.leaves_with_path(gradients)}
+        return {path for path, size in sizes.items() if size < 1e-6 * max(sizes.values())}
+
+    # With small weights self-attention gives every click the same vector, and the attention after
+    # it has nothing to choose. A parameter that really cancels does so at any scale.
+    assert not lost_in_rounding(gradients) & lost_in_rounding(case.fast(scale=2)[1])
 
 
 @pytest.mark.slow
