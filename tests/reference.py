@@ -152,11 +152,12 @@ class Reference:
         return relu(np.concatenate(maps, axis=1)).max(axis=0)
 
     def dkn(self, clicks, candidate, user):
-        p, s = self.user, self.scorer
-        hidden = [dense_over((p["candidate_half"], p["click_half"]), candidate, c) for c in clicks]
-        interest = softmax(dense(p["logit"], relu(np.array(hidden)))[:, 0]) @ clicks
-        joint = dense_over((s["candidate_half"], s["user_half"]), candidate, interest)
-        return dense(s["output"], relu(joint))[0]
+        def network(p, other):
+            joined = np.concatenate([candidate, other])
+            return relu(joined @ np.concatenate(p["kernel"]) + p["bias"]) @ p["output"]
+
+        logits = np.array([network(self.user["network"], click) for click in clicks])
+        return network(self.scorer, softmax(logits) @ clicks)
 
     def caum_news(self, article, user):
         views = [self._attended(view, article[view]) for view in ("title", "entities")]

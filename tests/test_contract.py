@@ -75,7 +75,9 @@ class Case(Rig):
                 return encoder.attend(state, encoder.per_candidate(candidates))
             return state
 
-        return jax.jit(lambda: self.model.apply({"params": self.params}, method=encode))()
+        return jax.jit(lambda params: self.model.apply({"params": params}, method=encode))(
+            self.params
+        )
 
     def news_vectors(self, count):
         width = self.model.news_encoder.output_width

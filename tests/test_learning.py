@@ -1,5 +1,7 @@
 """Each model finds a signal that is planted in one place only."""
 
+import dataclasses
+
 import jax
 import pytest
 from helpers import ONE_GROUP, Rig, first
@@ -13,7 +15,8 @@ from nnr_jax.training.step import Replica
 SIZE = {"users": 3000, "articles": 4000, "words": 200, "entities": 60, "topics": 6, "word_width": 8}
 SIGNALS = {
     "titles": Spec(3000, 600, **SIZE, popularity=False, signal=("text",)),
-    "entities": Spec(3000, 600, **SIZE, popularity=False, signal=("entities",)),
+    # Two titles in five have no entity, so this signal takes more impressions.
+    "entities": Spec(10_000, 600, **SIZE, popularity=False, signal=("entities",)),
     "order": Spec(3000, 600, **SIZE, popularity=False, signal=("text",), order=True),
 }
 CASES = [
@@ -28,7 +31,11 @@ CASES = [
 
 def gain_from_training(signal, name, fusion):
     sizes = {"news.width": 16, "data.history_length": 50 if signal == "order" else 12}
-    rig = Rig({"model": name, "fusion": fusion, **sizes, **ONE_GROUP}, SIGNALS[signal])
+    spec = SIGNALS[signal]
+    if name == "dkn":
+        # It has no dropout, and learns a smaller log's articles by heart.
+        spec = dataclasses.replace(spec, train_impressions=12_000, users=12_000, articles=12_000)
+    rig = Rig({"model": name, "fusion": fusion, **sizes, **ONE_GROUP}, spec)
     sampler, test = rig.sampler(), rig.dataset.logs["test"]
 
     def auc(states):

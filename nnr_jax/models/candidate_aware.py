@@ -6,7 +6,6 @@ article, and only what follows a non-linearity runs once per pair.
 
 from typing import Any
 
-import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
@@ -21,6 +20,7 @@ from nnr_jax.models.layers import (
     pool,
 )
 from nnr_jax.models.parts import Needs, UserEncoder
+from nnr_jax.models.scorers import PairNetwork
 
 
 class CandidateAttentionUser(UserEncoder):
@@ -33,22 +33,21 @@ class CandidateAttentionUser(UserEncoder):
         return Needs(candidate=True)
 
     def setup(self) -> None:
-        self.click_half = Dense(self.hidden_width, use_bias=False)
-        self.candidate_half = Dense(self.hidden_width)
-        self.logit = Dense(1, use_bias=False)
+        self.network = PairNetwork(self.hidden_width)
 
     def per_click(self, news: Rows) -> Any:
-        return news, self.click_half(news)
+        return news, self.network.other_half(news)
 
     def per_candidate(self, news: Rows) -> Array:
-        return self.candidate_half(news)
+        return self.network.per_candidate(news)
 
     def __call__(self, clicks: Any, mask: Mask, user: Any) -> Any:
         return *clicks, mask
 
     def attend(self, state: Any, candidate: Array) -> Rows:
         clicks, halves, mask = state
-        return pool(clicks, self.logit(nn.relu(halves + candidate[:, None]))[..., 0], mask)
+        logits = self.network.finish(halves + candidate[:, None], self.width)
+        return pool(clicks, logits.astype(clicks.dtype), mask)
 
 
 class CandidateContextUser(UserEncoder):

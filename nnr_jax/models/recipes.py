@@ -19,7 +19,7 @@ from nnr_jax.models.recurrent import (
     LongShortUser,
     MultiChannelUser,
 )
-from nnr_jax.models.scorers import DotProduct, FeedForward
+from nnr_jax.models.scorers import DotProduct, PairNetwork
 from nnr_jax.models.users import AttentionUser, SelfAttentionUser
 
 
@@ -68,7 +68,7 @@ RECIPES = {
     "dkn": Recipe(
         news=KnowledgeCnnNews(views=("title", "entities"), width=400, window=4, dropout=0.0),
         user=CandidateAttentionUser(hidden_width=16),
-        scorer=FeedForward(hidden_width=16),
+        scorer=PairNetwork(hidden_width=16),
         scl_temperature=0.30,
     ),
     "caum": Recipe(
