@@ -30,7 +30,7 @@ CASES = [
 
 
 def gain_from_training(signal, name, fusion):
-    sizes = {"news.width": 16, "data.history_length": 50 if signal == "order" else 12}
+    sizes = {"news.width": 16, "data.history_length": 20 if signal == "order" else 12}
     spec = SIGNALS[signal]
     if name == "dkn":
         # It has no dropout, and learns a smaller log's articles by heart.

@@ -15,6 +15,7 @@ TEST_DAY = len(DAY_SHARES)
 ON_TOPIC = 0.85
 NEW_EACH_DAY = 0.04
 DAYS_ON_SHOW = 2
+ORDERED_HISTORY = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +54,9 @@ class Audience:
         self._interests = np.column_stack([first, second])
         lengths = specs.counts(specs.HISTORY_LENGTH, specs.even_shares(spec.users, random))
         lengths = lengths.clip(max=old // 4)
+        if spec.order:
+            # Equal halves that a model sees whole, or counting the topics would tell their order.
+            lengths = lengths.clip(max=ORDERED_HISTORY) // 2 * 2
         slots = Ragged.from_lengths(np.empty(0), lengths)
         owners = slots.owners()
         later = slots.positions() >= lengths[owners] // 2
