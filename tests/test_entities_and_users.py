@@ -93,3 +93,17 @@ def test_vectors_from_another_space_are_not_mixed_in(paths):
     notes = []
     assert not load(paths, FIELDS, note=notes.append).logs["test"].articles.frozen
     assert "entity_embedding.vec is not used" in notes[-1]
+
+
+def test_gaps_in_the_data_are_counted(paths):
+    (paths["train"] / "entity_embedding.vec").write_text("Qcommon\t1\t2\t\n")
+    news = [news_row("N0", ""), "N1\tnews\tnews\tIowa\tText\t\t\t"]
+    rows = [behavior_row(n, "", f"N0-{n} N1-0", user="U3") for n in (0, 1)]
+    write_folder(paths["test"], news, rows)
+    notes = []
+    load(paths, FIELDS, note=notes.append)
+    printed = "\n".join(notes)
+    assert "2 empty histories, 1 empty titles, 1 empty abstracts, 2 titles without ent" in printed
+    assert "the metrics leave out 1 with one class only" in printed
+    assert notes[-1].startswith("entities:")
+    assert notes[-1].endswith("1 have none")

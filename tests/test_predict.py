@@ -1,5 +1,6 @@
 import csv
 import json
+import pickle
 import re
 import shutil
 import zipfile
@@ -87,6 +88,12 @@ def test_the_submission_agrees_with_evaluate(predict, workdir, labelled, unlabel
         np.testing.assert_allclose(
             metric(*lists, mask=log.labels.mask(width))[rows], table[name][rows]
         )
+
+
+def test_nothing_is_loaded_with_pickle(workdir, labelled, monkeypatch):
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.setattr(pickle, name, None)
+    assert evaluate(workdir, labelled, quiet=True).survivors == [0, 1]
 
 
 def test_all_seeds_average_their_ranks(predict, unlabelled):
