@@ -1,17 +1,18 @@
 """Every setting, at the paper's value for MINDsmall. docs/configs.md explains them."""
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
+from ml_collections.config_dict import FieldReference, placeholder
 
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.model = "nrms"
     config.fusion = "early"
-    config.objective = "ce"
+    config.objective = FieldReference("ce", object)  # or a function
     config.temperature = placeholder(float)  # 1 for ce, the authors' value for scl
     config.seeds = (0, 1, 2, 3, 4)
     config.precision = "auto"
+    config.metrics = ()  # functions, measured beside the official metrics
 
     config.data = data = ConfigDict()
     data.train = placeholder(object)  # a folder or zip, or a tuple of them
@@ -30,7 +31,7 @@ def get_config() -> ConfigDict:
 
     # What is left unset here is as in the model's recipe.
     config.news = news = ConfigDict()
-    news.encoder = placeholder(str)
+    news.encoder = placeholder(object)  # a model's name, or a Linen module
     news.views = placeholder(tuple)
     news.width = placeholder(int)
     news.heads = placeholder(int)
@@ -41,7 +42,8 @@ def get_config() -> ConfigDict:
     news.dropout = placeholder(float)
 
     config.user = user = ConfigDict()
-    user.encoder = placeholder(str)
+    user.encoder = placeholder(object)
+    user.scorer = placeholder(object)
     user.heads = placeholder(int)
     user.query_width = placeholder(int)
     user.hidden_width = placeholder(int)
@@ -54,11 +56,12 @@ def get_config() -> ConfigDict:
     train.batch_size = 512
     train.learning_rate = 1e-4
     train.negatives = 4
-    train.optimizer = "adam"
+    train.optimizer = FieldReference("adam", object)  # or any of optax's
     train.weight_decay = placeholder(float)  # 0.01 for adamw
     train.schedule = "constant"
     train.warmup_steps = 0
     train.clip_norm = placeholder(float)
+    train.user_updates = "dense"
     train.select_by = "auc"
     train.patience = placeholder(int)
     train.seeds_at_once = placeholder(int)  # as many as fit in memory
@@ -68,4 +71,9 @@ def get_config() -> ConfigDict:
     config.batching = batching = ConfigDict()
     batching.title_groups = (7, 9, 11, 13, 15, 18, 22)
     batching.history_groups = (8, 16, 32)
+
+    config.compare = compare = ConfigDict()
+    compare.metric = "auc"
+    compare.margin = 0.005
+    compare.error_rate = 0.05
     return config

@@ -3,12 +3,15 @@
 import argparse
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import nnr_jax
 from nnr_jax.errors import InputError, require_choice
+from nnr_jax.files import cache_folder, write_json
 
 OVERRIDE = "--config."
 # On a CPU, XLA maps a step's scratch memory afresh each time. Small pages make that a fifth of it.
@@ -22,6 +25,8 @@ class Parser(argparse.ArgumentParser):
 
 def launch() -> int:
     """The command's entry point. glibc reads its settings at start-up only, hence the restart."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
         command = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, command, {**os.environ, "GLIBC_TUNABLES": HUGE_PAGES})
@@ -46,19 +51,42 @@ def _parser() -> Parser:
     parser = Parser(prog="nnr-jax", description="Neural news recommendation in JAX.")
     commands = parser.add_subparsers(required=True, dest="name", metavar="COMMAND")
 
+    training = Parser(add_help=False)
+    training.add_argument("--config", required=True, help="a shipped name, or a .py file's path")
+    training.add_argument("--workdir", help="where it is stored (default: a folder in runs/)")
+    training.add_argument("--coordinator", help="across hosts: the first's HOST:PORT, or auto")
+    training.add_argument("--process", type=_share, metavar="i/n", help="across hosts: this one")
+
     train = commands.add_parser(
         "train",
+        parents=[training],
         help="train and test a model for several seeds",
         epilog="Any setting can be overridden: --config.fusion=late --config.seeds='(0,1,2)'",
     )
-    train.add_argument("--config", required=True, help="a shipped name, or the path of a .py file")
-    train.add_argument("--workdir", help="where the run is stored (default: a folder in runs/)")
     train.set_defaults(command=_train)
+
+    study = commands.add_parser(
+        "study",
+        parents=[training],
+        help="train a grid of runs, such as table2, table2:large or table2:quick",
+        epilog="Any setting can be overridden: --config.models=nrms,naml --config.base.seeds=0,1",
+    )
+    study.add_argument("--shard", type=_share, default=(0, 1), metavar="i/n", help="job i of n")
+    study.add_argument("--plan", action="store_true", help="only print the plan")
+    study.set_defaults(command=_study)
+
+    report = commands.add_parser("report", help="write tables, comparisons and plots")
+    report.add_argument("--workdir", required=True, help="a run, a study, or a folder of them")
+    report.add_argument("--out", help="the folder for the files (default: the workdir)")
+    report.set_defaults(command=_report)
 
     applying = Parser(add_help=False)
     applying.add_argument("--workdir", required=True, help="a finished run's folder")
     applying.add_argument("--data", required=True, help="a MIND folder or zip")
     applying.add_argument("--word_vectors", help="the run's vector file, if it has moved")
+    applying.add_argument(
+        "--config", dest="parts", help="the run's config file, if it has own parts"
+    )
     applying.add_argument("--drop_missing", action="store_true", help="skip ids not in news.tsv")
 
     evaluate = commands.add_parser("evaluate", parents=[applying], help="test a run on a log")
@@ -99,50 +127,86 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return words, overrides
 
 
+def _share(text: str) -> tuple[int, int]:
+    """Jobs may count from 0 or from 1."""
+    found = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
+    if not found or int(found[1]) > int(found[2]):
+        raise argparse.ArgumentTypeError(f"expected i/n with i at most n, as in 0/4, not {text!r}")
+    return int(found[1]) % int(found[2]), int(found[2])
+
+
+def _start(arguments: argparse.Namespace) -> tuple[Any, str | Path]:
+    """The config and the workdir, once any other hosts have joined."""
+    if arguments.coordinator:
+        from nnr_jax.training.hosts import join
+
+        join(arguments.coordinator, arguments.process)
+    elif arguments.process:
+        raise InputError("--process needs --coordinator")
+    config = nnr_jax.load_config(arguments.config, arguments.overrides)
+    return config, arguments.workdir or _default_workdir(arguments)
+
+
 def _train(arguments: argparse.Namespace) -> int:
-    from nnr_jax.config.loading import load_config
+    config, workdir = _start(arguments)
+    return int(not nnr_jax.train(config, workdir).survivors)
 
-    config = load_config(arguments.config, arguments.overrides)
-    from nnr_jax.run import train
 
-    results = train(config, arguments.workdir or _default_workdir(arguments))
-    return int(not results.survivors)
+def _study(arguments: argparse.Namespace) -> int:
+    config, workdir = _start(arguments)
+    if arguments.plan:
+        from nnr_jax.api.studies import show_plan
+
+        show_plan(config, workdir, arguments.shard)
+        return 0
+    return int(bool(nnr_jax.study(config, workdir, shard=arguments.shard).failed))
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    out = arguments.out or arguments.workdir
+    print(f"{nnr_jax.report(arguments.workdir, out)!r}\n\nWrote {Path(out, 'report.html')}")
+    return 0
 
 
 def _default_workdir(arguments: argparse.Namespace) -> Path:
     """The same command gives the same folder, and so resumes."""
     from nnr_jax.storage.claim import SAME_RUN
 
-    name = Path(arguments.config).stem
-    if changes := sorted(item for item in arguments.overrides.items() if item[0] not in SAME_RUN):
+    def extends(key: str) -> bool:
+        if arguments.name == "train":
+            return key in SAME_RUN
+        return not key.startswith("base.") or key.removeprefix("base.") in (*SAME_RUN, "seeds")
+
+    source, colon, variant = Path(arguments.config).name.partition(":")
+    name = Path(source).stem + "-" * bool(colon) + variant
+    if changes := sorted(item for item in arguments.overrides.items() if not extends(item[0])):
         name += "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:8]
     return Path("runs", name)
 
 
 def _reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"word_vectors": arguments.word_vectors, "drop_missing": arguments.drop_missing}
+    return {
+        "word_vectors": arguments.word_vectors,
+        "drop_missing": arguments.drop_missing,
+        "parts": nnr_jax.load_config(arguments.parts) if arguments.parts else (),
+    }
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from nnr_jax.files import write_json
-    from nnr_jax.trained import evaluate
-
     out, workdir = arguments.out, Path(arguments.workdir)
     if out and out.resolve() in [
-        (workdir / f"{n}.json").resolve() for n in ("run", "config", "results")
+        (workdir / f"{n}.json").resolve() for n in ("run", "config", "context", "results")
     ]:
         raise InputError(f"{out} belongs to the run; give another --out")
-    results = evaluate(workdir, arguments.data, **_reading_options(arguments))
+    results = nnr_jax.evaluate(workdir, arguments.data, **_reading_options(arguments))
     if out:
         write_json(out, results.to_json())
     return int(not results.survivors)
 
 
 def _predict(arguments: argparse.Namespace) -> int:
-    from nnr_jax.trained import predict
-
     paths = (arguments.workdir, arguments.data, arguments.out)
-    predict(*paths, seed=arguments.seed, **_reading_options(arguments))
+    nnr_jax.predict(*paths, seed=arguments.seed, **_reading_options(arguments))
     return 0
 
 

@@ -6,14 +6,11 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Table
 
-from nnr_jax.metrics import METRICS
 from nnr_jax.results import Results
+from nnr_jax.training.hosts import is_leader
 from nnr_jax.training.record import Record
 
 SECONDS_BETWEEN_LINES = 30
@@ -22,11 +19,18 @@ SMOOTHING = 0.1
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
+        quiet = quiet or not is_leader()
         # No markup: paths and ids are the user's text.
         self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+        self._noted: set[str] = set()
 
     def note(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)
+
+    def note_once(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.note(text)
 
     @contextlib.contextmanager
     def progress(self) -> Iterator["Meter"]:
@@ -36,41 +40,27 @@ class Display:
             BarColumn(),
             TextColumn("{task.fields[status]}"),
         )
-        live = self.console.is_terminal or self.console.is_jupyter
+        live = (self.console.is_terminal or self.console.is_jupyter) and not self.console.quiet
         with Progress(*columns, console=self.console, transient=True, disable=not live) as bar:
             yield Meter(self, bar)
 
-    def epoch(self, record: Record) -> None:
+    def epoch(self, record: Record, label: str) -> None:
         row, goal = record.epochs[-1], record.goal
         parts = [
             f"epoch {row['epoch']}/{goal.epochs}",
-            f"seed {record.seed}",
+            f"{label}  seed {record.seed}".lstrip(),
             f"loss {row['loss']:.4f}",
         ]
         if goal.select_by:
             parts.append(f"valid {goal.select_by} {row[f'valid_{goal.select_by}']:.4f}")
-        parts.append(f"{row['train_impressions'] / row['train_seconds']:,.0f} impressions/s")
+        seconds = row["train_seconds"] - row["compile_seconds"]
+        parts.append(f"{row['train_impressions'] / seconds:,.0f} impressions/s")
         if record.diverged or record.stopped_early:
             parts.append("diverged" if record.diverged else "stopped early")
         self.note("  ".join(parts))
 
     def results(self, results: Results) -> None:
-        count = len(results.survivors)
-        source = " on synthetic data" if results.synthetic else ""
-        self.note(f"\nMean ± standard deviation of {count} seed{'s' * (count != 1)}{source}")
-        table = Table("metric", *results.splits, box=box.SIMPLE_HEAD)
-        frames = [results.frame(split) for split in results.splits]
-        for metric in METRICS:
-            table.add_row(metric, *(mean_and_spread(frame[metric]) for frame in frames))
-        self.console.print(table)
-        if results.diverged:
-            self.note(f"Diverged and left out: seed {', '.join(map(str, results.diverged))}")
-
-
-def mean_and_spread(values: pd.Series) -> str:
-    if not values.count():
-        return "n/a"
-    return f"{values.mean():.4f}" + (f" ± {values.std():.4f}" if values.count() > 1 else "")
+        self.note(f"\n{results!r}\n")
 
 
 class Meter:

@@ -11,6 +11,7 @@ from typing import Any
 import platformdirs
 
 PARTIAL = ".partial-"
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def cache_folder() -> Path:
@@ -33,6 +34,11 @@ def replacing(path: Path) -> Iterator[Path]:
             # A folder that is there by now was written by another process with the same job.
             if not (draft.is_dir() and path.is_dir()):
                 raise
+
+
+def as_text(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -102,3 +102,5 @@ OFFICIAL = ("auc", "mrr", "ndcg@5", "ndcg@10")
 # The measures behind the paper's Table 2 are over the users who have a history.
 PAPER_MEANS = {"paper_mrr": "first_click_mrr", "paper_ndcg@5": "ndcg@5", "paper_ndcg@10": "ndcg@10"}
 METRICS = (*OFFICIAL, "paper_auc", *PAPER_MEANS)
+# Means over impressions, on which two runs can be compared impression by impression.
+PAIRED = (*OFFICIAL, *PAPER_MEANS)

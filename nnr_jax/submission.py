@@ -18,12 +18,11 @@ from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.tables import Log
 from nnr_jax.data.tsv import line_error
 from nnr_jax.errors import InputError
-from nnr_jax.files import replacing
+from nnr_jax.files import as_text, replacing
 
 SUFFIXES = (".zip", ".txt", ".csv")
 MEMBER = "prediction.txt"
 PAIRS_PER_BLOCK = 1 << 20
-FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def check(folder: Folder, out: Path) -> None:
@@ -93,8 +92,7 @@ def _write_table(file: TextIO, log: Log, scores: Ragged) -> None:
 
 
 def _as_text(cells: Iterable[str]) -> np.ndarray:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return np.array([f"'{it}" if it.startswith(FORMULA_STARTS) else it for it in cells], object)
+    return np.array(list(map(as_text, cells)), object)
 
 
 def _require_finite(scores: Ragged) -> None:

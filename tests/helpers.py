@@ -62,6 +62,7 @@ class Rig:
         self.grouping = resolving.grouping_of(config, self.model)
         self.pretrained = pretrained_rows(self.model, self.dataset.vocabularies)
         self.learner = resolving.learner_of(config, self.model, steps_per_epoch=3)
+        self.replica = resolving.replica_of(config, 0)
         self.log = self.dataset.logs["train"]
 
     @functools.cached_property
@@ -152,4 +153,17 @@ def write_folder(path, news, behaviors):
     path.mkdir(parents=True, exist_ok=True)
     (path / "news.tsv").write_text("\n".join(news) + "\n", encoding="utf-8")
     (path / "behaviors.tsv").write_text("\n".join(behaviors) + "\n", encoding="utf-8")
+    return path
+
+
+def tiny_study(overrides=(), base=()):
+    """NAML in pairs of replicas, so that few steps compile."""
+    settings = {"seeds": (0, 1), "train.seeds_at_once": 2, "train.learning_rate": 0.03}
+    run = tiny_config(settings | ONE_GROUP | dict(base))
+    study = {"models": ("naml",), "temperatures": (0.1, 0.5), **dict(overrides)}
+    return load_config("table2", {f"base.{key}": value for key, value in flatten(run)} | study)
+
+
+def config_file(path, config):
+    path.write_text(f"def get_config():\n    return {config.to_dict()!r}\n")
     return path

@@ -5,7 +5,7 @@ from helpers import Rig, as_lists, first, ragged, take, with_columns
 from nnr_jax.batching import chunks
 from nnr_jax.batching.batch import shape_of
 from nnr_jax.batching.catalogue import LengthGroups
-from nnr_jax.batching.ladder import Ladder
+from nnr_jax.batching.ladder import Ladder, fill
 from nnr_jax.batching.sampler import deal
 
 
@@ -18,10 +18,7 @@ def sampled_lists(sampler, seed, epoch):
     """Each impression's lists of a click and its negatives, as rows of the article table."""
     article_at = np.argsort(sampler.articles.place)
     for batch, lists, mask in map(first, sampler.epoch([seed], epoch)):
-        starts = sampler.articles.starts
-        places = np.concatenate(
-            [rows + start for rows, start in zip(batch.articles, starts, strict=False)]
-        )
+        places = np.concatenate(batch.articles)
         shown = article_at[places[np.concatenate([pairs.candidates for pairs in batch.pairs])]]
         yield from (
             shown[row[real]].tolist() for row, real in zip(lists, mask, strict=True) if real.any()
@@ -69,6 +66,14 @@ def test_rows_join_the_shortest_group_that_fits():
     groups = LengthGroups.fit(np.array([0, 8, 9, 30, 11]), edges=(10, 8, 14, 18, 40), limit=30)
     assert groups.lengths == (8, 10, 14, 30)
     assert groups.of_row.tolist() == [0, 0, 1, 3, 2]
+
+
+def test_longer_groups_fill_their_spare_room_with_shorter_rows():
+    starts, one_each = np.array([0, 5, 8, 10]), np.arange(11)
+    assert fill(starts, one_each, room=np.array([9, 4, 3])).tolist() == [0, 3, 7, 10]
+    # No row ever moves to a shorter group, even where its own is over-full.
+    assert fill(starts, one_each, room=np.array([9, 1, 1])).tolist() == starts.tolist()
+    assert fill(starts, 5 * one_each, room=np.array([9, 9, 19])).tolist() == [0, 5, 7, 10]
 
 
 def test_a_freak_batch_gets_room_without_widening_the_others():

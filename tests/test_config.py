@@ -12,6 +12,10 @@ from nnr_jax.training.precision import best_precision
     ("flag", "words"),
     [
         ("--config=nrsm", ["'nrsm'", "demo", "nrms"]),
+        ("--config=table2", ["nnr-jax study"]),
+        ("--config=table2:huge", ["small, large, quick"]),
+        ("--config=nrms:quick", ["no variants"]),
+        ("--config.compare.metric=paper_auc", ["compare.metric", "paper_mrr"]),
         ("--config.fusoin=late", ["'fusoin'", "did you mean fusion?", "objective"]),
         ("--config.train.epoch=3", ["did you mean train.epochs?", "batch_size"]),
         ("--config.epochs=3", ["did you mean train.epochs?"]),
@@ -48,7 +52,7 @@ def test_tuples_are_read_as_people_type_them(text):
     assert load_config("nrms", {"seeds": text}).seeds == (0, 1)
 
 
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", sorted(set(shipped_configs()) - {"table2"}))
 def test_shipped_configs_resolve_to_a_fixed_point(name):
     config = resolve(load_config(name))
     assert resolve(config).to_dict() == config.to_dict()

@@ -19,6 +19,7 @@ from helpers import (
 )
 from plain import plain_loss, plain_scores
 
+from nnr_jax.api.contract import rules
 from nnr_jax.batching.batch import shape_of
 from nnr_jax.data.fields import ALONG_TITLE
 from nnr_jax.data.tables import PADDING
@@ -60,7 +61,7 @@ class Case(Rig):
         batch = first(self.batches.stack([self.draw], self.batches.ladder.usual))
         params = jax.tree.map(lambda array: scale * array, self.params)
         catalogue = self.batches.articles.catalogue
-        return loss_and_gradients(self.learner, params, catalogue, batch, 1.0)
+        return loss_and_gradients(self.learner, params, catalogue, batch, self.replica)
 
     def user_vectors(self, clicks, candidates):
         """Of one user with these click vectors, for each candidate vector."""
@@ -108,17 +109,9 @@ def test_cached_evaluation_and_the_fast_step_equal_the_direct_forward_pass(case)
     chex.assert_trees_all_close(fast, (value, gradients), rtol=1e-3, atol=1e-5)
 
 
-def test_scores_ignore_neighbours_padding_and_candidate_order(case):
-    rows = [5, 0, 1]
-    few = take(case.log, rows)
-    few = with_columns(
-        few, candidates=ragged([row[::-1] for row in as_lists(few.impressions.candidates)])
-    )
-    fields = {name: np.pad(ids, ((0, 0), (0, 3))) for name, ids in few.articles.fields.items()}
-    few = dataclasses.replace(few, articles=dataclasses.replace(few.articles, fields=fields))
-    scores = case.scores(few, title_edges=(), history_edges=(), history_length=11)
-    for index, row in enumerate(rows):
-        np.testing.assert_allclose(scores[index][::-1], case.cached[row], rtol=1e-4, atol=1e-5)
+def test_the_public_checks_of_padding_isolation_and_empty_inputs_hold(case):
+    held = rules(case.learner, case.params, case.log, case.grouping)
+    assert held == {"padding": True, "isolation": True, "empty inputs": True}
 
 
 def test_empty_and_short_inputs_are_finite_and_every_parameter_learns(case):
@@ -140,9 +133,10 @@ def test_a_larger_shape_leaves_dropout_as_it_was(case):
 
     def with_dropout(shape):
         batch = first(case.batches.stack([case.draw], shape))
-        return forward(case.learner, case.params, case.batches.articles.catalogue, batch, 1.0, KEY)
+        catalogue = case.batches.articles.catalogue
+        return forward(case.learner, case.params, catalogue, batch, case.replica, KEY)
 
-    tight = shape_of(case.draw.batch)
+    tight = shape_of(case.draw.batch).clip(min=1)
     assert with_dropout(tight + 3) == pytest.approx(float(with_dropout(tight)), rel=1e-5)
 
 
@@ -183,7 +177,9 @@ def test_vmapped_seeds_overfit_a_tiny_log(case, precision):
     labels = log.impressions.labels
     sampler = rig.sampler(take(log, np.flatnonzero(labels.count(labels.values) == 1)[:8]))
     states = init_all(
-        rig.learner, rig.pretrained, stack([Replica(seed, 0.02, 1.0) for seed in (0, 1)])
+        rig.learner,
+        rig.pretrained,
+        stack([Replica(seed, 0.02, 1.0, rig.replica.objective) for seed in (0, 1)]),
     )
     batches = next(sampler.epoch([0, 1], 1))
     lowest = np.inf

@@ -19,7 +19,7 @@ from helpers import (
     write_folder,
 )
 
-from nnr_jax import run, submission
+from nnr_jax import submission, train
 from nnr_jax.data import synthetic
 from nnr_jax.data.mind import read_folder
 from nnr_jax.metrics import auc, mrr
@@ -35,7 +35,7 @@ def workdir(tmp_path_factory):
     root = tmp_path_factory.mktemp("moved")
     data = shutil.copytree(synthetic.cached(TINY), root / "data")
     paths = {"data.train": data / "train", "data.word_vectors": data / synthetic.WORD_VECTORS}
-    run.train(tiny_config(SETTINGS | paths), root / "before", quiet=True)
+    train(tiny_config(SETTINGS | paths), root / "before", quiet=True)
     shutil.rmtree(data)
     return (root / "before").rename(root / "after")
 
@@ -119,7 +119,7 @@ def test_new_words_use_the_runs_vector_file_wherever_it_is(tmp_path, command):
     vectors = tmp_path / "vectors.txt"
     known = (synthetic.cached(TINY) / synthetic.WORD_VECTORS).read_text()
     vectors.write_text(known + "unheard 1 2 3 4 5 6\n")
-    run.train(tiny_config(SETTINGS | {"data.word_vectors": vectors}), tmp_path / "run", quiet=True)
+    train(tiny_config(SETTINGS | {"data.word_vectors": vectors}), tmp_path / "run", quiet=True)
     data = write_folder(
         tmp_path / "new", [news_row("N1", "unheard")], [behavior_row(1, "N1", "N1")]
     )
@@ -167,10 +167,10 @@ def test_refusals_write_nothing(words, row, cause, command, workdir, tmp_path, m
 def test_a_refit_trains_on_every_folder_for_the_chosen_epochs(tmp_path, labelled):
     folders = f"{synthetic.cached(TINY) / 'train'},{labelled}"
     settings = SETTINGS | {"data.train": folders, "data.test": None}
-    chosen = run.train(tiny_config(settings), tmp_path, quiet=True)
+    chosen = train(tiny_config(settings), tmp_path, quiet=True)
     before = evaluate(tmp_path, labelled, quiet=True)
     assert before.splits["test"] == chosen.splits["valid"]
-    refitted = run.train(tiny_config(settings | {"train.refit": True}), tmp_path, quiet=True)
+    refitted = train(tiny_config(settings | {"train.refit": True}), tmp_path, quiet=True)
     assert refitted == chosen
     first, second = (
         pd.read_csv(next(tmp_path.glob(f"{it}history.csv"))) for it in ("", "refit_*/")

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ONE_GROUP, TINY, Rig, tiny_config
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from nnr_jax import fitting, run
-from nnr_jax.batching.chunks import Chunks
-from nnr_jax.batching.ladder import Ladder
+import nnr_jax
+from nnr_jax import fitting
+from nnr_jax.batching import ladder
 from nnr_jax.data import synthetic
-from nnr_jax.evaluation import evaluate_log
+from nnr_jax.evaluation import Evaluator
 from nnr_jax.metrics import METRICS
 from nnr_jax.storage.workdir import Workdir
 from nnr_jax.training import loop, replicas
@@ -25,7 +26,7 @@ SETTINGS = {"seeds": (0, 1), "train.epochs": 4, "train.learning_rate": 0.03, **O
 
 
 def train(path, **overrides):
-    return run.train(tiny_config(SETTINGS | overrides), path, quiet=True)
+    return nnr_jax.train(tiny_config(SETTINGS | overrides), path, quiet=True)
 
 
 @pytest.fixture(scope="module")
@@ -60,16 +61,23 @@ def test_the_workdir_records_the_run(finished):
     assert impressions["history_length"].max() > finished.config().data.history_length
 
 
+def test_tensorboard_reads_each_seeds_losses_and_metrics(finished):
+    for seed, rows in history(finished).groupby("seed"):
+        events = EventAccumulator(str(finished.path / "tensorboard" / f"seed_{seed}")).Reload()
+        losses, aucs = events.Scalars("train/loss"), events.Scalars("valid/auc")
+        assert [it.value for it in aucs] == pytest.approx(rows["valid_auc"].tolist())
+        assert [it.step for it in losses] == list(range(1, aucs[-1].step + 1))
+        assert np.mean([it.value for it in losses]) == pytest.approx(rows["loss"].mean())
+
+
 def test_each_seeds_checkpoint_is_its_own_best_epoch(finished):
     epochs, results, rig = history(finished), finished.results(), Rig(SETTINGS)
     best = epochs.loc[epochs.groupby("seed")["valid_auc"].idxmax()]
     assert results.best_epochs == best["epoch"].tolist() != [4, 4]
     valid = rig.dataset.logs["valid"]
     for seed, auc in zip(best["seed"], best["valid_auc"], strict=True):
-        chunks = Chunks.of(valid, rig.grouping)
-        measured, _ = evaluate_log(
-            rig.model, finished.checkpoints().best(seed), chunks, valid.impressions
-        )
+        evaluator = Evaluator(rig.model, valid, rig.grouping, {})
+        measured, _ = evaluator.measure(finished.checkpoints().best(seed))
         assert measured["auc"] == pytest.approx(auc)
 
 
@@ -106,7 +114,7 @@ def test_each_seed_stops_early_on_its_own(tmp_path, monkeypatch):
     # Validation alternates between the seeds until seed 0 stops.
     scripted = iter([0.6, 0.6, 0.5, 0.7, 0.8, 0.7])
     monkeypatch.setattr(
-        fitting, "evaluate_log", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
+        Evaluator, "measure", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
     )
     results = train(tmp_path, **{"train.patience": 1, "train.epochs": 9, "data.test": None})
     assert results.best_epochs == [1, 3]
@@ -127,11 +135,12 @@ def test_another_measure_can_choose_the_epoch():
 def test_a_seed_that_diverges_is_reported_and_spoils_no_other(
     finished, tmp_path, monkeypatch, capsys
 ):
-    def with_a_wild_first_seed(group):
-        return replicas.stack([group[0]._replace(learning_rate=1e30), *group[1:]])
+    def with_a_wild_first_seed(config, seed, replica_of=fitting.replica_of):
+        replica = replica_of(config, seed)
+        return replica if seed else replica._replace(learning_rate=1e30)
 
-    monkeypatch.setattr(fitting, "stack", with_a_wild_first_seed)
-    results = run.train(tiny_config(SETTINGS), tmp_path)
+    monkeypatch.setattr(fitting, "replica_of", with_a_wild_first_seed)
+    results = nnr_jax.train(tiny_config(SETTINGS), tmp_path)
     assert results.diverged == [0]
     assert results.splits["test"]["auc"] == [None, finished.results().splits["test"]["auc"][1]]
     assert "Diverged and left out: seed 0" in capsys.readouterr().out
@@ -139,21 +148,19 @@ def test_a_seed_that_diverges_is_reported_and_spoils_no_other(
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_each_shape_compiles_once(precision, tmp_path, monkeypatch, caplog):
-    fit, step_all, shapes = Ladder.fit, loop.step_all, set()
-
-    def tight_ladder(needs):
-        return Ladder(np.quantile(needs, 0.9, axis=0).astype(int), fit(needs).roomy)
+    step_all, shapes = loop.step_all, set()
 
     def watched_step(learner, catalogue, states, batches):
         shapes.add(tuple(leaf.shape for leaf in jax.tree.leaves(batches)))
         return step_all(learner, catalogue, states, batches)
 
-    monkeypatch.setattr(Ladder, "fit", tight_ladder)
+    monkeypatch.setattr(ladder, "USUAL_MARGIN", 1.5)
     monkeypatch.setattr(loop, "step_all", watched_step)
     settings = {"precision": precision, "news.width": 6, "data.test": None, "train.epochs": 8}
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         train(tmp_path / "a", **settings)
-        train(tmp_path / "b", **settings, temperature=0.5, **{"train.learning_rate": 0.01})
+        others = {"temperature": 0.5, "train.learning_rate": 0.01, "seeds": (7, 8)}
+        train(tmp_path / "b", **settings, **others, objective="scl")
     compiled = collections.Counter(
         re.findall(r"Finished XLA compilation of jit\((\w+)\)", caplog.text)
     )

@@ -46,7 +46,8 @@ def test_the_fast_path_equals_a_plain_padded_computation(model, fusion, objectiv
         scores = plain_scores(rig.model, params, log, rig.grouping.history_length)
         return plain_loss(scores, log.impressions.labels, objective, temperature=0.5)
 
-    fast = loss_and_gradients(rig.learner, rig.params, sampler.articles.catalogue, batch, 0.5)
+    replica = rig.replica._replace(temperature=0.5)
+    fast = loss_and_gradients(rig.learner, rig.params, sampler.articles.catalogue, batch, replica)
     chex.assert_trees_all_close(
         fast, jax.jit(jax.value_and_grad(plain))(rig.params), atol=2e-6, rtol=1e-4
     )
@@ -58,13 +59,13 @@ def test_a_seed_is_the_same_alone_and_beside_one_that_needs_a_larger_shape():
     catalogue = sampler.articles.catalogue
     alone, together = start(rig, own), start(rig, Replica(4, 1e-3, 0.2), own)
     draws = list(sampler.draws(own.seed, 1))
-    tight = np.max([shape_of(draw.batch) for draw in draws], axis=0)
+    tight = np.max([shape_of(draw.batch) for draw in draws], axis=0).clip(min=1)
     neighbour = max(sampler.draws(4, 1), key=lambda draw: (shape_of(draw.batch) - tight).max())
     assert (shape_of(neighbour.batch) > tight).any()
     for draw in draws:
         batch = sampler.stack([draw], tight)
         without_dropout, _ = loss_and_gradients(
-            rig.learner, first(alone.params), catalogue, first(batch), 1.0
+            rig.learner, first(alone.params), catalogue, first(batch), own
         )
         alone, loss_alone = step_all(rig.learner, catalogue, alone, batch)
         batches = sampler.stack([neighbour, draw], sampler.ladder.roomy)
@@ -118,6 +119,29 @@ def test_an_fp16_overflow_skips_the_step_for_that_seed_alone():
     assert after.loss_scale.scale.tolist() == [2.0**39, 2.0**8]
 
 
+@pytest.mark.parametrize("model", ["lstur_ini", "npa"])
+def test_row_wise_updates_equal_dense_ones_but_leave_absent_users_alone(model):
+    def train(updates):
+        rig = Rig({"model": model, "train.user_updates": updates, **ONE_GROUP})
+        sampler, states, seen = rig.sampler(batch_size=16), start(rig, Replica(0, 1e-2, 1.0)), []
+        for batch in list(sampler.epoch([0], 1))[:2]:
+            states, _ = step_all(rig.learner, sampler.articles.catalogue, states, batch)
+            tables = jax.tree.map(np.array, first(states.params))["embeddings"]
+            users = next(table for name, table in tables.items() if name.startswith("users"))
+            seen.append((batch.batch.users[0].ids[0], users, tables["words"]))
+        return seen
+
+    (dense_1, dense_2), (rows_1, rows_2) = train("dense"), train("rows")
+    chex.assert_trees_all_close(dense_1, rows_1, atol=1e-5)
+    present = np.isin(np.arange(len(rows_2[1])), rows_2[0])
+    chex.assert_trees_all_close(
+        (dense_2[1][present], dense_2[2]), (rows_2[1][present], rows_2[2]), atol=1e-5
+    )
+    np.testing.assert_array_equal(rows_2[1][~present], rows_1[1][~present])
+    assert (dense_2[1][~present] != dense_1[1][~present]).any()
+    assert (rows_2[1][present] != rows_1[1][present]).any()
+
+
 def test_rows_used_a_thousand_times_sum_their_gradient_in_fp32():
     ids, embeddings = jnp.full(1000, 2), Embeddings((Table("words", 3, 1, 0.1),))
 
@@ -147,7 +171,7 @@ def test_dropout_keeps_the_mean_and_drops_independently():
     ],
 )
 def test_schedules_warm_up_and_decay(schedule, expected):
-    optimizer = Optimizer(schedule=schedule, warmup_steps=2, total_steps=6).build()
+    optimizer = Optimizer(schedule=schedule, warmup_steps=2, total_steps=6).build(1.0)
     state, sizes = optimizer.init(jnp.zeros(())), []
     for _ in expected:
         update, state = optimizer.update(jnp.ones(()), state)
@@ -157,8 +181,8 @@ def test_schedules_warm_up_and_decay(schedule, expected):
 
 def test_adamw_decays_weights_and_clipping_bounds_the_gradient():
     weight = jnp.array(2.0)
-    adamw = Optimizer("adamw", weight_decay=0.1).build()
+    adamw = Optimizer("adamw", weight_decay=0.1).build(1.0)
     assert adamw.update(jnp.zeros(()), adamw.init(weight), weight)[0] == pytest.approx(-0.2)
     # A gradient as small as Adam's epsilon moves half as far as a large one.
-    clipped = Optimizer(clip_norm=1e-8).build()
+    clipped = Optimizer(clip_norm=1e-8).build(1.0)
     assert clipped.update(jnp.ones(()), clipped.init(weight))[0] == pytest.approx(-0.5, rel=1e-3)

@@ -15,10 +15,12 @@ import jax
 import pandas as pd
 import pytest
 from helpers import ONE_GROUP, TINY, flags
+from orbax.checkpoint import v1 as orbax
 
-from nnr_jax import fitting
+from nnr_jax import keeper
 from nnr_jax.cli import main
 from nnr_jax.data import synthetic
+from nnr_jax.evaluation import Evaluator
 from nnr_jax.storage import checkpoints
 from nnr_jax.storage.workdir import Workdir
 from nnr_jax.training import loop
@@ -29,6 +31,11 @@ EVERY_STEP = {"train.checkpoint_minutes": 0}
 
 def arguments(path, overrides=()):
     return ["train", *flags(SETTINGS | dict(overrides)), f"--workdir={path}"]
+
+
+@pytest.fixture(autouse=True)
+def saving_every_epoch(monkeypatch):
+    monkeypatch.setattr(keeper, "MOST_SAVING", 1e9)
 
 
 @pytest.fixture(scope="module")
@@ -45,13 +52,15 @@ def copy(whole, tmp_path):
 
 def assert_same_run(path, whole):
     def outcome(path):
-        history = pd.read_csv(path / "history.csv").drop(columns="train_seconds")
+        history = pd.read_csv(path / "history.csv").drop(
+            columns=["train_seconds", "compile_seconds", "replicas"]
+        )
         folders = sorted(it.relative_to(path) for it in path.glob("checkpoints/*/*"))
         return Workdir(path).results(), history.values.tolist(), folders
 
     assert outcome(path) == outcome(whole)
     for folder in outcome(path)[2]:
-        chex.assert_trees_all_equal(*(checkpoints.orbax.load(it / folder) for it in (path, whole)))
+        chex.assert_trees_all_equal(*(orbax.load(it / folder) for it in (path, whole)))
 
 
 def snapshot(path):
@@ -101,7 +110,7 @@ def test_long_epochs_save_on_a_timer(whole, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "call"), [(checkpoints.orbax, "save", 6), (checkpoints, "write_json", 2)]
+    ("owner", "name", "call"), [(orbax, "save", 6), (checkpoints, "write_json", 2)]
 )
 def test_a_full_disk_leaves_the_last_checkpoint(
     owner, name, call, whole, command, tmp_path, monkeypatch
@@ -122,6 +131,22 @@ def test_more_epochs_extend_a_finished_run(whole, tmp_path):
     assert_same_run(tmp_path, whole)
 
 
+def test_more_seeds_extend_a_finished_run(whole, copy, command):
+    status, printed, _ = command(*arguments(copy, {"seeds": (0, 1, 2, 3)}))
+    assert (status, printed.count("epoch 1/3  seed")) == (0, 2)
+    before, after = (Workdir(path).results().frame("test") for path in (whole, copy))
+    assert after.loc[[0, 1]].equals(before)
+    assert after["auc"].nunique() == 4
+
+
+def test_epochs_that_are_quicker_than_a_save_still_keep_their_best(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "MOST_SAVING", 0)
+    saves = on_call(monkeypatch, checkpoints, "write_json", 0, None)
+    assert main(arguments(tmp_path)) == 0
+    assert len(saves) == 2
+    assert_same_run(tmp_path, whole)
+
+
 def test_a_finished_run_is_not_trained_again_even_if_its_data_has_moved(
     whole, copy, tmp_path, monkeypatch
 ):
@@ -135,6 +160,7 @@ def test_a_finished_run_is_not_trained_again_even_if_its_data_has_moved(
     ("overrides", "difference"),
     [
         ({"fusion": "late"}, "fusion is 'early' there and 'late' here"),
+        ({"seeds": (0, 2)}, "seeds is (0, 1) there and (0, 2) here"),
         ({"train.epochs": 2}, "train.epochs is 3 there and 2 here"),
         ({"data.word_vectors": None}, "data.word_vectors is given only there"),
     ],
@@ -175,7 +201,7 @@ def test_running_out_of_memory_names_a_setting_with_which_the_run_goes_on(
     command, tmp_path, monkeypatch
 ):
     error = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
-    on_call(monkeypatch, fitting, "evaluate_log", 3, fail(error))
+    on_call(monkeypatch, Evaluator, "measure", 3, fail(error))
     status, _, errors = command(*arguments(tmp_path))
     assert (status, errors.count("\n")) == (2, 1)
     assert "train.seeds_at_once" in errors

@@ -4,13 +4,12 @@ A batch is laid out tightly first, then padded to a shape. An *item* is a vector
 candidate points to: a distinct article or, where articles are personalised, a mention of one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from nnr_jax.batching.catalogue import Array, LengthGroups
+from nnr_jax.batching.catalogue import Array
 from nnr_jax.data.ragged import Ragged, spans
 
 
@@ -25,6 +24,7 @@ class Users(NamedTuple):
     """The users of one history group. Their clicks are items, oldest first, then padding."""
 
     ids: Array
+    times: Array
     clicks: Array
     mask: Array
 
@@ -50,48 +50,42 @@ class Batch(NamedTuple):
 
 def lay_out(
     user_ids: np.ndarray,
+    times: np.ndarray,
     history: Ragged,
     candidates: Ragged,
-    history_groups: LengthGroups,
-    starts: np.ndarray,
-    *,
-    personalised: bool,
-    encoded_ahead: bool,
+    history_groups: Iterable[tuple[int, int, int]],
+    article_starts: np.ndarray | None,
 ) -> Batch:
     """A tight batch that scores `candidates` in their order.
 
-    Rows must be sorted by history group. Articles are given by their place in the catalogue, whose
-    groups begin at `starts`.
+    A history group is a first row, an end and a length. Articles are personalised if
+    `article_starts` says where their groups begin.
     """
-    items = np.concatenate([history.values, candidates.values])
-    articles: tuple[np.ndarray, ...] = ()
-    if not encoded_ahead:
-        articles, items, starts = _distinct(items, starts)
     mentions: tuple[Mentions, ...] = ()
-    if personalised:
+    if article_starts is not None:
+        articles = np.concatenate([history.values, candidates.values])
         owners = np.concatenate([history.owners(), candidates.owners()])
-        mentions, items = _mentions(items, owners, starts)
-    clicked, shown = np.split(items, [len(history.values)])
+        mentions, items = _mentions(articles, owners, article_starts)
+        clicked, shown = np.split(items, [len(history.values)])
+        history, candidates = history.with_values(clicked), candidates.with_values(shown)
     users, pairs = [], []
-    for rows, length in zip(history_groups.members(), history_groups.lengths, strict=True):
-        clicks = history.with_values(clicked).take(rows)
-        offered = candidates.with_values(shown).take(rows)
-        users.append(Users(user_ids[rows], clicks.padded(length), clicks.mask(length)))
+    for start, stop, length in history_groups:
+        clicks, offered = history.between(start, stop), candidates.between(start, stop)
+        readers = (user_ids[start:stop], times[start:stop])
+        users.append(Users(*readers, clicks.padded(length), clicks.mask(length)))
         pairs.append(Pairs(offered.owners(), offered.values))
-    return Batch(articles, mentions, tuple(users), tuple(pairs))
+    return Batch((), mentions, tuple(users), tuple(pairs))
 
 
-def _distinct(places: np.ndarray, starts: np.ndarray) -> tuple[tuple, np.ndarray, np.ndarray]:
-    """Each group's distinct rows, each mention's place among them, and where the groups begin."""
-    seen = np.zeros(starts[-1], bool)
-    seen[places] = True
-    distinct = np.flatnonzero(seen).astype(np.int32)
-    new_place = np.empty(starts[-1], np.int32)
-    new_place[distinct] = np.arange(len(distinct))
-    new_starts = np.searchsorted(distinct, starts).astype(np.int32)
-    groups = np.split(distinct, new_starts[1:-1])
-    rows = tuple(group - start for group, start in zip(groups, starts[:-1], strict=True))
-    return rows, new_place[places], new_starts
+def distinct(total: int, *lists: Ragged) -> tuple[np.ndarray, list[Ragged]]:
+    """Which of `total` articles are listed, and the lists as places among those."""
+    seen = np.zeros(total, bool)
+    for articles in lists:
+        seen[articles.values] = True
+    listed = np.flatnonzero(seen).astype(np.int32)
+    place = np.empty(total, np.int32)
+    place[listed] = np.arange(len(listed))
+    return listed, [articles.with_values(place[articles.values]) for articles in lists]
 
 
 def _mentions(
@@ -143,9 +137,8 @@ def _rows(entry: Any) -> int:
 
 
 def _append(entry: Any, rows: int) -> Any:
-    def append(array: np.ndarray) -> np.ndarray:
-        longer = np.zeros((rows, *array.shape[1:]), array.dtype)
-        longer[: len(array)] = array
-        return longer
-
-    return jax.tree.map(append, entry)
+    if isinstance(entry, tuple):
+        return type(entry)(*(_append(array, rows) for array in entry))
+    longer = np.zeros((rows, *entry.shape[1:]), entry.dtype)
+    longer[: len(entry)] = entry
+    return longer

@@ -1,8 +1,7 @@
 """The article table, cut into groups of like length."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -14,11 +13,23 @@ from nnr_jax.data.tables import PADDING, Articles
 Array = np.ndarray | jax.Array
 
 
-class Catalogue(NamedTuple):
-    """What lives on the device: each group's fields, and the frozen embedding rows."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Catalogue:
+    """What lives on the device: the articles' fields, and the frozen embedding rows.
 
-    groups: tuple[dict[str, Array], ...]
-    frozen: dict[str, Array]
+    Articles are sorted by title group, and `lengths` are those groups' padded lengths.
+    """
+
+    fields: Mapping[str, Array]
+    frozen: Mapping[str, Array]
+    lengths: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    def take(self, rows: Array, length: int | None = None) -> dict[str, Array]:
+        return {
+            name: (table[:, :length] if name in ALONG_TITLE else table)[rows]
+            for name, table in self.fields.items()
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +59,7 @@ class Grouping:
     history_length: int
     personalised: bool = False
     candidate_aware: bool = False
+    timed: bool = False
 
     def of_histories(self, history: Ragged) -> LengthGroups:
         return LengthGroups.fit(history.lengths, self.history_edges, self.history_length)
@@ -65,18 +77,12 @@ class GroupedArticles:
     def of(cls, articles: Articles, title_edges: Sequence[int]) -> "GroupedArticles":
         titles = articles.fields.get("title", np.zeros((len(articles), 0)))
         groups = LengthGroups.fit((titles != PADDING).sum(axis=1), title_edges, titles.shape[1])
-        members = groups.members()
-        tables = tuple(
-            {
-                name: ids[rows, :length] if name in ALONG_TITLE else ids[rows]
-                for name, ids in articles.fields.items()
-            }
-            for rows, length in zip(members, groups.lengths, strict=True)
-        )
+        order = np.argsort(groups.of_row, kind="stable")
+        fields = {name: table[order] for name, table in articles.fields.items()}
         return cls(
-            catalogue=jax.device_put(Catalogue(tables, dict(articles.frozen))),
-            place=np.argsort(np.concatenate(members)).astype(np.int32),
-            starts=np.cumsum([0, *map(len, members)], dtype=np.int32),
+            catalogue=jax.device_put(Catalogue(fields, dict(articles.frozen), groups.lengths)),
+            place=np.argsort(order).astype(np.int32),
+            starts=np.cumsum([0, *np.bincount(groups.of_row)], dtype=np.int32),
         )
 
     def locate(self, articles: Ragged) -> Ragged:

@@ -1,88 +1,115 @@
 """Evaluation batches: every pair of a log, with each distinct user's pairs side by side."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import jax
 import numpy as np
 import pandas as pd
 
 from nnr_jax.batching.batch import Batch, lay_out, pad, shape_of
-from nnr_jax.batching.catalogue import GroupedArticles, Grouping, LengthGroups
+from nnr_jax.batching.catalogue import GroupedArticles, Grouping
 from nnr_jax.data.ragged import Ragged, spans
 from nnr_jax.data.tables import Log
 
 PAIRS_PER_CHUNK = 8192
 # Where each candidate meets each click, a chunk is sized by those meetings.
 MEETINGS_PER_CHUNK = 8192
+# Where encoding users is the cost, their rows are all in use and the pairs have this much slack.
+PAIR_SLACK = 1.2
+
+
+def chunk_scale() -> int:
+    """A CPU is fastest on chunks that fit its cache, an accelerator on few large ones."""
+    return 1 if jax.default_backend() == "cpu" else 16
 
 
 @dataclasses.dataclass(frozen=True)
 class Chunks:
-    """The first `sizes[i]` scores of `batches[i]` are real. They follow the log in `order`."""
+    """The first scores of `batches[i]` are those of the pairs in `runs[i]`: starts, lengths."""
 
     articles: GroupedArticles
     batches: list[Batch]
-    sizes: list[int]
-    order: np.ndarray
+    runs: list[tuple[np.ndarray, np.ndarray]]
     candidates: Ragged
 
     @classmethod
     def of(cls, log: Log, grouping: Grouping) -> "Chunks":
-        impressions = log.impressions
+        impressions, times = log.impressions, log.impressions.seconds()
         articles = GroupedArticles.of(log.articles, grouping.title_edges)
-        groups = grouping.of_histories(impressions.history)
-        user_of = _distinct_users(log)
-        batches, sizes, order = [], [], []
+        groups, candidates = grouping.of_histories(impressions.history), impressions.candidates
+        user_of = _distinct_users(log, times * grouping.timed)
+        batches, runs = [], []
         for rows, length in zip(groups.members(), groups.lengths, strict=True):
-            rows = rows[np.argsort(user_of[rows], kind="stable")]
-            order.append(rows)
-            size = MEETINGS_PER_CHUNK // length if grouping.candidate_aware else PAIRS_PER_CHUNK
-            tight = [
-                lay_out(
+            rows = rows[candidates.lengths[rows] > 0]
+            rows, tight = rows[np.argsort(user_of[rows], kind="stable")], []
+            most = _capacity(grouping, length, candidates.lengths[rows], user_of[rows])
+            for members, starts, lengths in _cut(candidates, rows, user_of, *most):
+                firsts = np.flatnonzero(np.diff(user_of[members], prepend=-1))
+                users, shown = members[firsts], candidates.values[spans(starts, lengths)]
+                batch = lay_out(
                     log.user_ids[users],
+                    times[users],
                     articles.locate(impressions.history.take(users)),
-                    articles.locate(candidates),
-                    LengthGroups((length,), np.zeros(len(users), np.uint8)),
-                    articles.starts,
-                    personalised=grouping.personalised,
-                    encoded_ahead=True,
+                    articles.locate(Ragged.from_lengths(shown, np.add.reduceat(lengths, firsts))),
+                    [(0, len(users), length)],
+                    articles.starts if grouping.personalised else None,
                 )
-                for users, candidates in _cut(impressions.candidates, rows, user_of, max(size, 1))
-            ]
+                tight.append(batch)
+                runs.append((starts, lengths))
             if tight:
                 shape = np.max([shape_of(batch) for batch in tight], axis=0).clip(min=1)
-                sizes += [len(batch.pairs[0].users) for batch in tight]
-                batches += [pad(batch, shape)[0] for batch in tight]
-        return cls(articles, batches, sizes, np.concatenate(order), impressions.candidates)
+                # One at a time, so that a long log is never held twice.
+                batches += [pad(tight.pop(0), shape)[0] for _ in range(len(tight))]
+        return cls(articles, batches, runs, candidates)
 
-    def in_log_order(self, scores: list[np.ndarray]) -> Ragged:
+    def in_log_order(self, scores: Iterable[np.ndarray]) -> Ragged:
         """The batches' scores, lined up with the log's candidates."""
-        real = np.concatenate(
-            [chunk[:size] for chunk, size in zip(scores, self.sizes, strict=True)]
-        )
-        ordered = np.empty_like(real)
-        starts, lengths = self.candidates.offsets[self.order], self.candidates.lengths[self.order]
-        ordered[spans(starts, lengths)] = real
+        ordered = np.empty(len(self.candidates.values), np.float32)
+        for chunk, (starts, lengths) in zip(scores, self.runs, strict=True):
+            ordered[spans(starts, lengths)] = chunk[: lengths.sum()]
         return self.candidates.with_values(ordered)
 
 
-def _distinct_users(log: Log) -> np.ndarray:
-    """A number that impressions share when they have the same user id and the same history."""
-    history = log.impressions.history
-    keys = [log.user_ids[row].tobytes() + history[row].tobytes() for row in range(len(history))]
+def _distinct_users(log: Log, times: np.ndarray) -> np.ndarray:
+    """A number that impressions share when they have the same user id, time and history."""
+    history, readers = log.impressions.history, np.column_stack([log.user_ids, times])
+    keys = [readers[row].tobytes() + history[row].tobytes() for row in range(len(history))]
     return pd.factorize(np.array(keys, object))[0]
 
 
+def _capacity(
+    grouping: Grouping, length: int, candidates: np.ndarray, users: np.ndarray
+) -> tuple[int, int]:
+    """The most pairs and users in a chunk of histories of this length."""
+    pairs = MEETINGS_PER_CHUNK // length if grouping.candidate_aware else PAIRS_PER_CHUNK
+    pairs = max(1, pairs * chunk_scale())
+    if grouping.candidate_aware or grouping.personalised or not len(users):
+        return pairs, pairs
+    count = np.count_nonzero(np.diff(users)) + 1
+    return pairs, int(np.ceil(count / np.ceil(PAIR_SLACK * candidates.sum() / pairs)))
+
+
 def _cut(
-    candidates: Ragged, rows: np.ndarray, user_of: np.ndarray, size: int
-) -> Iterator[tuple[np.ndarray, Ragged]]:
-    """Runs of `size` pairs: for each user in the run, one of their impressions and their pairs."""
-    shown = candidates.take(rows)
-    firsts = np.flatnonzero(np.diff(user_of[rows], prepend=-1))
-    offsets = np.append(shown.offsets[firsts], len(shown.values))
-    for start in range(0, len(shown.values), size):
-        stop = min(start + size, len(shown.values))
-        first = np.searchsorted(offsets, start, side="right") - 1
-        last = np.searchsorted(offsets, stop)
-        bounds = offsets[first : last + 1].clip(start, stop) - start
-        yield rows[firsts[first:last]], Ragged(shown.values[start:stop], bounds)
+    candidates: Ragged, rows: np.ndarray, user_of: np.ndarray, most_pairs: int, most_users: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each chunk: its impressions, and where their share of the pairs starts and how long."""
+    offsets = np.cumsum(np.append(0, candidates.lengths[rows]))
+    user_offsets = np.append(
+        offsets[np.flatnonzero(np.diff(user_of[rows], prepend=-1))], offsets[-1]
+    )
+    start = 0
+    while start < offsets[-1]:
+        user = int(np.searchsorted(user_offsets, start, side="right")) - 1
+        stop = min(start + most_pairs, user_offsets[min(user + most_users, len(user_offsets) - 1)])
+        first, end = (
+            np.searchsorted(offsets, start, side="right") - 1,
+            np.searchsorted(offsets, stop),
+        )
+        bounds, members = offsets[first : end + 1].clip(start, stop), rows[first:end]
+        yield (
+            members,
+            candidates.offsets[members] + bounds[:-1] - offsets[first:end],
+            np.diff(bounds),
+        )
+        start = stop

@@ -6,7 +6,6 @@ import numpy as np
 
 # In standard deviations of a batch's needs. Some 97% of batches fit the first rung.
 USUAL_MARGIN, ROOMY_MARGIN = 3, 6
-ROW_MULTIPLE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +17,19 @@ class Ladder:
     def fit(cls, needs: np.ndarray) -> "Ladder":
         """From the tight shapes of some batches, one to a row."""
         # A freak batch gets a shape of its own, and must not widen all the others.
-        needs = np.minimum(needs, 3 * np.median(needs, axis=0) + ROW_MULTIPLE)
-        mean, spread = needs.mean(axis=0), needs.std(axis=0) + 1
-        return cls(_round_up(mean + USUAL_MARGIN * spread), _round_up(mean + ROOMY_MARGIN * spread))
+        needs = np.minimum(needs, 3 * np.median(needs, axis=0) + 8)
+        mean, spread = needs.mean(axis=0), needs.std(axis=0) + 0.5
+        usual, roomy = (np.ceil(mean + margin * spread) for margin in (USUAL_MARGIN, ROOMY_MARGIN))
+        return cls(usual.astype(int), roomy.astype(int))
+
+    @classmethod
+    def fit_pooled(cls, needs: np.ndarray) -> "Ladder":
+        """For length groups that `fill` up, and so share one margin."""
+        this_long_or_longer = needs[:, ::-1].cumsum(axis=1)
+        totals = cls.fit(this_long_or_longer)
+        reached = np.maximum.accumulate(totals.usual).clip(max=this_long_or_longer.max())
+        usual = np.diff(reached, prepend=0).clip(min=1)[::-1]
+        return cls(usual, usual + (totals.roomy - totals.usual)[::-1])
 
     def shape_for(self, need: np.ndarray) -> np.ndarray:
         """The usual shape, or the roomy one with whatever still overflows doubled until it fits."""
@@ -29,9 +38,17 @@ class Ladder:
         return doubled_to_fit(self.roomy, need)
 
 
+def fill(starts: np.ndarray, load: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Where groups begin once each has filled its spare `room` with rows of shorter groups.
+
+    `load[i]` is the room that the first `i` rows take.
+    """
+    starts = starts.copy()
+    for group in range(len(room) - 1, 0, -1):
+        fitting = np.searchsorted(load, load[starts[group + 1]] - room[group])
+        starts[group] = min(starts[group], fitting)
+    return starts
+
+
 def doubled_to_fit(size: np.ndarray, need: np.ndarray) -> np.ndarray:
     return size << np.ceil(np.log2(np.maximum(need / size, 1))).astype(int)
-
-
-def _round_up(rows: np.ndarray) -> np.ndarray:
-    return ROW_MULTIPLE * np.ceil(rows / ROW_MULTIPLE).astype(int)

@@ -2,19 +2,20 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from nnr_jax.batching.batch import Batch, lay_out, pad, shape_of
-from nnr_jax.batching.catalogue import Array, GroupedArticles, Grouping, LengthGroups
-from nnr_jax.batching.ladder import Ladder, doubled_to_fit
+from nnr_jax.batching.batch import Batch, distinct, lay_out, pad, shape_of
+from nnr_jax.batching.catalogue import Array, GroupedArticles, Grouping
+from nnr_jax.batching.ladder import Ladder, doubled_to_fit, fill
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.tables import Log
 
-LADDER_SAMPLES = 96
+LADDER_SAMPLES = 64
 USUAL_MOST_CLICKS = 64
 
 
@@ -33,8 +34,18 @@ class Draw(NamedTuple):
     clicks: np.ndarray
 
 
+class Room(NamedTuple):
+    """The articles that each title group takes in, and the users or pairs of each history group."""
+
+    articles: np.ndarray
+    histories: np.ndarray
+
+
 class Sampler:
-    """Every impression of the log must have a click and a non-click."""
+    """Every impression of the log must have a click and a non-click.
+
+    A draw depends on its seed alone. The shape that seeds share only appends rows to it.
+    """
 
     def __init__(self, log: Log, grouping: Grouping, batch_size: int, negatives: int) -> None:
         impressions = log.impressions
@@ -43,8 +54,8 @@ class Sampler:
         self.batch_size = min(batch_size, self.size)
         self.steps_per_epoch = -(-self.size // batch_size)
         self._negatives = negatives
-        self._personalised = grouping.personalised
-        self._user_ids = log.user_ids
+        self._grouping = grouping
+        self._user_ids, self._times = log.user_ids, impressions.seconds()
         self._history = self.articles.locate(impressions.history)
         self._history_groups = grouping.of_histories(impressions.history)
         shown = self.articles.locate(impressions.candidates)
@@ -52,47 +63,83 @@ class Sampler:
         self._ignored = shown.where(~impressions.labels.values)
         self._most_clicks = np.minimum(self._clicked.lengths.max(), USUAL_MOST_CLICKS)
 
-    def epoch(self, seeds: Sequence[int], epoch: int, start: int = 0) -> Iterator[TrainingBatch]:
+    def epoch(
+        self, seeds: Sequence[int], epoch: int, start: int = 0, row_multiple: int = 1
+    ) -> Iterator[TrainingBatch]:
         """The epoch's batches from number `start` on, with a leading axis of seeds."""
-        steps = zip(*(self.draws(seed, epoch) for seed in seeds), strict=True)
-        for draws in itertools.islice(steps, start, None):
-            need = np.max([shape_of(draw.batch) for draw in draws], axis=0)
-            yield self.stack(draws, self.ladder.shape_for(need))
+        # Replicas that differ in a temperature or a learning rate share their draws.
+        own = {seed: self.draws(seed, epoch) for seed in seeds}
+        for draws in itertools.islice(zip(*own.values(), strict=True), start, None):
+            shape = self.ladder.shape_for(np.max([shape_of(it.batch) for it in draws], axis=0))
+            stacked = self.stack(draws, -(-shape // row_multiple) * row_multiple)
+            if len(own) < len(seeds):
+                rows = operator.itemgetter([list(own).index(seed) for seed in seeds])
+                stacked = jax.tree.map(rows, stacked)
+            yield stacked
 
-    def draws(self, seed: int, epoch: int) -> Iterator[Draw]:
-        random = np.random.default_rng([seed, epoch])
+    def draws(self, seed: int, epoch: int, room: Room | None = None) -> Iterator[Draw]:
+        random, room = np.random.default_rng([seed, epoch]), room or self._fitted[0]
         order = random.permutation(self.size)
         for start in range(0, self.size, self.batch_size):
-            yield self._draw(order[start : start + self.batch_size], random)
+            yield self._draw(order[start : start + self.batch_size], random, room)
 
     def stack(self, draws: Sequence[Draw], shape: np.ndarray) -> TrainingBatch:
         most = doubled_to_fit(self._most_clicks, np.max([draw.clicks.max() for draw in draws]))
         batches = [self._pad(draw, shape, int(most)) for draw in draws]
         return jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
 
-    @functools.cached_property
+    @property
     def ladder(self) -> Ladder:
-        draws = itertools.chain.from_iterable(self.draws(0, epoch) for epoch in itertools.count())
-        full = (draw for draw in draws if len(draw.clicks) == self.batch_size)
-        samples = itertools.islice(full, LADDER_SAMPLES)
-        return Ladder.fit(np.array([shape_of(draw.batch) for draw in samples]))
+        return self._fitted[1]
 
-    def _draw(self, rows: np.ndarray, random: np.random.Generator) -> Draw:
+    @functools.cached_property
+    def _fitted(self) -> tuple[Room, Ladder]:
+        titles, histories = len(self.articles.catalogue.lengths), len(self._history_groups.lengths)
+        own = self._needs(Room(np.zeros(titles, int), np.zeros(histories, int)))
+        entries = np.arange(own.shape[1])
+        users, pairs = entries[-2 * histories :].reshape(2, -1)
+        # A history group costs by its pairs where each candidate meets each click.
+        filled = (entries[:titles], pairs if self._grouping.candidate_aware else users)
+        pooled = [Ladder.fit_pooled(own[:, groups]) for groups in filled]
+        room = Room(*(it.usual for it in pooled))
+        ladder = Ladder.fit(self._needs(room))
+        for groups, it in zip(filled, pooled, strict=True):
+            ladder.usual[groups[1:]] = it.usual[1:]
+            ladder.roomy[groups] = np.maximum(it.roomy, ladder.roomy[groups])
+        return room, ladder
+
+    def _needs(self, room: Room) -> np.ndarray:
+        draws = (draw for epoch in itertools.count() for draw in self.draws(0, epoch, room))
+        full = (draw for draw in draws if len(draw.clicks) == self.batch_size)
+        return np.array([shape_of(draw.batch) for draw in itertools.islice(full, LADDER_SAMPLES)])
+
+    def _draw(self, rows: np.ndarray, random: np.random.Generator, room: Room) -> Draw:
         groups = self._history_groups
         rows = rows[np.argsort(groups.of_row[rows], kind="stable")]
         clicked = self._clicked.take(rows)
         negatives = deal(self._ignored.take(rows), self._negatives * clicked.lengths, random)
         lists = np.column_stack([clicked.values, negatives.reshape(-1, self._negatives)])
+        shown = Ragged.from_lengths(lists.ravel(), lists.shape[1] * clicked.lengths)
+
+        listed, (history, shown) = distinct(
+            len(self.articles.place), self._history.take(rows), shown
+        )
+        articles = np.searchsorted(listed, self.articles.starts)
+        articles = fill(articles, np.arange(len(listed) + 1), room.articles)
+        load = shown.offsets if self._grouping.candidate_aware else np.arange(len(rows) + 1)
+        users = np.searchsorted(groups.of_row[rows], np.arange(len(groups.lengths) + 1))
+        users = fill(users, load, room.histories)
         batch = lay_out(
             self._user_ids[rows],
-            self._history.take(rows),
-            Ragged.from_lengths(lists.ravel(), lists.shape[1] * clicked.lengths),
-            LengthGroups(groups.lengths, groups.of_row[rows]),
-            self.articles.starts,
-            personalised=self._personalised,
-            encoded_ahead=False,
+            self._times[rows],
+            history,
+            shown,
+            zip(users[:-1], users[1:], groups.lengths, strict=True),
+            articles if self._grouping.personalised else None,
         )
-        return Draw(batch, clicked.lengths)
+        return Draw(
+            batch._replace(articles=tuple(np.split(listed, articles[1:-1]))), clicked.lengths
+        )
 
     def _pad(self, draw: Draw, shape: np.ndarray, most_clicks: int) -> TrainingBatch:
         batch, pairs = pad(draw.batch, shape)

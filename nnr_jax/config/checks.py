@@ -8,15 +8,16 @@ from ml_collections import ConfigDict
 
 from nnr_jax.config.loading import flatten
 from nnr_jax.configs import base
+from nnr_jax.custom.identity import Custom, name_of
 from nnr_jax.data.download import DATASETS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
-from nnr_jax.metrics import METRICS
+from nnr_jax.metrics import METRICS, PAIRED, PER_IMPRESSION
 from nnr_jax.models.build import FUSIONS
 from nnr_jax.models.recipes import RECIPES
 from nnr_jax.models.views import VIEWS
 from nnr_jax.objectives import OBJECTIVES
-from nnr_jax.training.optimizer import OPTIMIZERS, SCHEDULES
+from nnr_jax.training.optimizer import OPTIMIZERS, SCHEDULES, Optimizer
 from nnr_jax.training.precision import DTYPES
 
 # For a tuple, these hold for each of its items.
@@ -32,7 +33,8 @@ CHOICES: dict[str, Iterable[str]] = {
     "user.encoder": RECIPES,
     "train.optimizer": OPTIMIZERS,
     "train.schedule": SCHEDULES,
-    "train.select_by": METRICS,
+    "train.user_updates": ("dense", "rows"),
+    "user.scorer": (),
 }
 Rule = tuple[str, Callable[[Any], bool]]
 POSITIVE: Rule = ("above 0", lambda value: 0 < value < math.inf)
@@ -51,27 +53,42 @@ RULES: dict[str, Rule] = {
     "train.weight_decay": NOT_NEGATIVE,
     "train.warmup_steps": NOT_NEGATIVE,
     "train.checkpoint_minutes": NOT_NEGATIVE,
+    "compare.margin": NOT_NEGATIVE,
+    "compare.error_rate": ("between 0 and 1", lambda value: 0 < value < 1),
+    "metrics": ("functions", lambda value: isinstance(value, Custom)),
     "batching.title_groups": LENGTHS,
     "batching.history_groups": LENGTHS,
 }
-MAY_BE_EMPTY = ("batching.title_groups", "batching.history_groups")
+MAY_BE_UNSET = ("data.word_vectors", "train.batch_size")
+MAY_BE_EMPTY = ("metrics", "batching.title_groups", "batching.history_groups")
 
 
 def check(config: ConfigDict) -> None:
     defaults = dict(flatten(base.get_config()))
     for key, value in flatten(config):
-        if value is None and defaults[key] is not None and key != "data.word_vectors":
+        if value is None and defaults[key] is not None and key not in MAY_BE_UNSET:
             raise InputError(f"{key} cannot be None; its default is {defaults[key]!r}")
         if value is not None:
             _check_value(key, value)
     if config.train.weight_decay and config.train.optimizer != "adamw":
         raise InputError("train.weight_decay needs train.optimizer=adamw")
+    if isinstance(config.train.optimizer, Custom) and config.train.user_updates == "rows":
+        raise InputError("train.user_updates=rows needs train.optimizer=adam or adamw")
+    has_schedule = config.train.schedule != "constant" or config.train.warmup_steps
+    if has_schedule and Optimizer(config.train.optimizer).has_own_rate:
+        raise InputError("a schedule needs the optimiser's maker, as in optax.lion without ()")
+    own = [name_of(metric) for metric in config.metrics]
+    taken = {*METRICS, *PER_IMPRESSION, "impression", "user", "history_length", "seed"}
+    if len(set(own) - taken) < len(own):
+        raise InputError(f"metrics cannot be named {', '.join(own)}; each needs a new name")
+    require_choice("train.select_by", config.train.select_by, (*METRICS, *own))
+    require_choice("compare.metric", config.compare.metric, (*PAIRED, *own))
 
 
 def _check_value(key: str, value: Any) -> None:
     items = value if isinstance(value, tuple) else (value,)
     for item in items:
-        if key in CHOICES:
+        if key in CHOICES and not isinstance(item, Custom):
             require_choice(key, item, CHOICES[key])
         elif key in RULES or not isinstance(item, str | bool):
             wanted, holds = RULES.get(key, POSITIVE)

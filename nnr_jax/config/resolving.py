@@ -9,16 +9,26 @@ from ml_collections import ConfigDict
 
 from nnr_jax.batching.catalogue import Grouping
 from nnr_jax.config.checks import check
-from nnr_jax.config.loading import complete
+from nnr_jax.config.loading import complete, is_study
+from nnr_jax.config.parts import label_parts
+from nnr_jax.custom.functions import CustomMetric, CustomObjective
+from nnr_jax.custom.identity import is_label, name_of
+from nnr_jax.custom.modules import CustomNews, CustomScorer, CustomUser
 from nnr_jax.data.fields import Fields
+from nnr_jax.data.loaded import Reading
 from nnr_jax.data.vocabulary import Vocabulary
+from nnr_jax.errors import InputError
+from nnr_jax.metrics import Metric
 from nnr_jax.models.build import build_model
+from nnr_jax.models.parts import NewsEncoder, Scorer, UserEncoder
 from nnr_jax.models.recipes import RECIPES, Recipe
 from nnr_jax.models.recommender import Recommender
+from nnr_jax.models.scorers import DotProduct
+from nnr_jax.models.users import LateFusion
 from nnr_jax.objectives import OBJECTIVES
 from nnr_jax.training.optimizer import Optimizer
 from nnr_jax.training.precision import DTYPES, best_precision
-from nnr_jax.training.step import Learner
+from nnr_jax.training.step import Learner, Replica
 
 Part = TypeVar("Part", bound=nn.Module)
 
@@ -26,31 +36,68 @@ Part = TypeVar("Part", bound=nn.Module)
 def resolve(settings: ConfigDict) -> ConfigDict:
     """A checked copy that records every choice, so that it outlives changes to the defaults."""
     config = complete(settings)
+    if is_study(config):
+        raise InputError("this is a study's config; run it with `nnr-jax study`")
+    label_parts(config)
     check(config)
+    shipped = RECIPES[config.model]
     if config.precision == "auto":
         config.precision = best_precision()
     if config.temperature is None:
-        scl = config.objective == "scl"
-        config.temperature = RECIPES[config.model].scl_temperature if scl else 1.0
+        config.temperature = shipped.scl_temperatures[0] if config.objective == "scl" else 1.0
+    config.train.batch_size = config.train.batch_size or shipped.batch_size
     if config.train.weight_decay is None:
         config.train.weight_decay = 0.01 if config.train.optimizer == "adamw" else 0.0
     if config.data.train:
         config.data.synthetic = None
+    if config.fusion == "late" and is_label(own := config.user.scorer or config.user.encoder):
+        raise InputError(f"late fusion would not use your {name_of(own)}; set fusion=early")
     config.news.encoder = config.news.encoder or config.model
     config.user.encoder = config.user.encoder or config.model
-    recipe = recipe_of(config)
-    for section, part in ((config.news, recipe.news), (config.user, recipe.user)):
-        for name in set(section.keys()) - {"encoder"}:
+    for section, part in ((config.news, _news_of(config)), (config.user, _user_of(config)[0])):
+        for name in set(section.keys()) - {"encoder", "scorer"}:
             section[name] = getattr(part, name, None)
     return config
 
 
 def recipe_of(config: ConfigDict) -> Recipe:
-    """The scorer comes with the user encoder."""
-    recipe = RECIPES[config.user.encoder]
-    news = _sized(RECIPES[config.news.encoder].news, config.news)
-    user, scorer = _sized(recipe.user, config.user), _sized(recipe.scorer, config.user)
-    return dataclasses.replace(recipe, news=news, user=user, scorer=scorer)
+    recipe = dataclasses.replace(RECIPES[config.model], news=_news_of(config))
+    if config.fusion == "late":
+        return recipe.late()
+    user, scorer = _user_of(config)
+    return dataclasses.replace(recipe, user=user, scorer=scorer)
+
+
+def news_family(config: ConfigDict) -> str:
+    """The first model with this news encoder. Models of one family are equal under late fusion."""
+    chosen = config.news.encoder
+    if is_label(chosen):
+        return chosen
+    return next(name for name, recipe in RECIPES.items() if recipe.news == RECIPES[chosen].news)
+
+
+def recipe_is_candidate_aware(config: ConfigDict) -> bool:
+    """As far as a stored config can tell, which is not for custom parts."""
+    recipe = RECIPES.get(config.user.encoder)
+    return config.fusion == "early" and recipe is not None and recipe.user.needs.candidate
+
+
+def _news_of(config: ConfigDict) -> NewsEncoder:
+    chosen = config.news.encoder
+    return _sized(CustomNews(chosen) if is_label(chosen) else RECIPES[chosen].news, config.news)
+
+
+def _user_of(config: ConfigDict) -> tuple[UserEncoder, Scorer]:
+    """A shipped scorer comes with its user encoder."""
+    chosen = config.user.encoder
+    user: UserEncoder = CustomUser(custom=chosen) if is_label(chosen) else RECIPES[chosen].user
+    scorer: Scorer = DotProduct() if is_label(chosen) else RECIPES[chosen].scorer
+    if config.user.scorer:
+        scorer = custom = CustomScorer(config.user.scorer)
+        if is_label(chosen) and not custom.reads_user:
+            raise InputError(f"the scorer must take `user`, or {name_of(chosen)} would not be used")
+        user = user if custom.reads_user else LateFusion()
+    return _sized(user, config.user), _sized(scorer, config.user)
 
 
 def _sized(part: Part, sizes: ConfigDict) -> Part:
@@ -59,15 +106,22 @@ def _sized(part: Part, sizes: ConfigDict) -> Part:
     return part.clone(**{name: v for name, v in sizes.items() if name in names and v is not None})
 
 
+def reading_of(config: ConfigDict) -> Reading:
+    return Reading(config.data.history_length, config.data.drop_missing)
+
+
 def fields_of(config: ConfigDict) -> Fields:
-    names = [field.name for field in dataclasses.fields(Fields) if field.name != "names"]
-    return Fields(
-        recipe_of(config).news.needs.fields, **{name: config.data[name] for name in names}
-    )
+    recipe, names = recipe_of(config), {field.name for field in dataclasses.fields(Fields)}
+    limits = {name: value for name, value in config.data.items() if name in names}
+    return Fields(recipe.news.needs.fields, columns=recipe.columns, **limits)
 
 
 def model_of(config: ConfigDict, vocabularies: Mapping[str, Vocabulary]) -> Recommender:
-    return build_model(recipe_of(config), config.fusion, vocabularies, DTYPES[config.precision])
+    return build_model(recipe_of(config), vocabularies, DTYPES[config.precision])
+
+
+def metrics_of(config: ConfigDict) -> dict[str, Metric]:
+    return {name_of(metric): CustomMetric(metric) for metric in config.metrics}
 
 
 def grouping_of(config: ConfigDict, model: Recommender) -> Grouping:
@@ -76,7 +130,8 @@ def grouping_of(config: ConfigDict, model: Recommender) -> Grouping:
         history_edges=config.batching.history_groups,
         history_length=config.data.history_length,
         personalised=model.personalised,
-        candidate_aware=model.user_encoder.needs.candidate,
+        candidate_aware=model.candidate_aware,
+        timed=model.timed,
     )
 
 
@@ -91,4 +146,12 @@ def learner_of(config: ConfigDict, model: Recommender, steps_per_epoch: int) -> 
         # Left out where it plays no part, so that another number of epochs compiles nothing.
         total_steps=0 if train.schedule == "constant" else train.epochs * steps_per_epoch,
     )
-    return Learner(model, OBJECTIVES[config.objective], optimizer)
+    objectives = tuple(OBJECTIVES.values())
+    if is_label(config.objective):
+        objectives = (CustomObjective(config.objective),)
+    return Learner(model, objectives, optimizer, user_rows=train.user_updates == "rows")
+
+
+def replica_of(config: ConfigDict, seed: int) -> Replica:
+    objective = 0 if is_label(config.objective) else list(OBJECTIVES).index(config.objective)
+    return Replica(seed, config.train.learning_rate, config.temperature, objective)

@@ -1,15 +1,16 @@
 """Parses `behaviors.tsv`."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnr_jax.data.location import Location
+from nnr_jax.data.location import Frame, Origin
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.times import parse_times
-from nnr_jax.data.tsv import Block, Layout, read_blocks
+from nnr_jax.data.tsv import Block, Layout
 from nnr_jax.errors import InputError
 
 LAYOUT = Layout(
@@ -36,26 +37,26 @@ class _Missing:
             return articles
         self.count += int((~found).sum())
         row, word = articles.owners()[found.argmin()], words[found.argmin()]
-        self.first = self.first or block.error(row, f"{word} is not in news.tsv")
+        self.first = self.first or block.error(row, f"{word} is not in {_articles(block.path)}")
         return articles.where(found)
 
 
 def parse_behaviors(
-    path: Location, news_ids: pa.Array, history_length: int, drop_missing: bool
+    blocks: Iterable[Block], news_ids: pa.Array, history_length: int, drop_missing: bool
 ) -> pa.Table:
     """A row for each impression. Articles are positions in `news_ids`."""
     missing = _Missing()
-    blocks = [
-        _parse(block, news_ids, history_length, missing) for block in read_blocks(path, LAYOUT)
-    ]
+    tables = []
+    for block in blocks:
+        tables.append(_parse(block, news_ids, history_length, missing))
     if missing.first and not drop_missing:
         raise InputError(
             f"{missing.first}, nor are {missing.count / missing.total:.1%} of the mentions in the "
-            f"file ({missing.count:,}); use the news.tsv that belongs with it, or set "
+            f"log ({missing.count:,}); use the articles that belong with it, or set "
             "data.drop_missing=True"
         )
-    table = pa.concat_tables(blocks)
-    times = parse_times(Block(path, table["line"].to_numpy(), {"time": table["time"]}))
+    table = pa.concat_tables(tables)
+    times = parse_times(Block(block.path, table["line"].to_numpy(), {"time": table["time"]}))
     return table.drop_columns("time").append_column("time", pa.array(times))
 
 
@@ -107,6 +108,10 @@ def _resolve_candidates(
     return articles.with_values(np.where(labelled[owners], articles.values, as_is)), labelled
 
 
+def _articles(log: Origin) -> str:
+    return "the articles frame" if isinstance(log, Frame) else "news.tsv"
+
+
 def _positions(words: pa.Array, news_ids: pa.Array) -> np.ndarray:
     return pc.index_in(words, news_ids).fill_null(MISSING).to_numpy()
 
@@ -116,7 +121,9 @@ def _ends_with(words: pa.Array, suffix: str) -> np.ndarray:
 
 
 def _split_words(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """All cells' words, and how many each cell has."""
-    cells = pc.ascii_trim_whitespace(cells)
-    lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(cells, ""), None, cells))
+    """All cells' words, and how many each cell has. A frame's cells may be lists already."""
+    lists = cells
+    if not pa.types.is_list(cells.type):
+        cells = pc.ascii_trim_whitespace(cells)
+        lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(cells, ""), None, cells))
     return lists.flatten(), pc.list_value_length(lists).fill_null(0).to_numpy()

@@ -15,7 +15,7 @@ from nnr_jax.files import cache_folder, replacing
 
 
 def cached(files: Sequence[Location], settings: object, parse: Callable[[], pa.Table]) -> pa.Table:
-    """The files are hashed on every use, so an edit is seen whatever its time stamp."""
+    """An edit to one of the files is seen whatever its modification time."""
     prints = [fingerprint(file) for file in files]
     key = hashlib.sha256(repr((prints, settings, _parser_version())).encode()).hexdigest()
     entry = cache_folder() / "parsed" / f"{key}.arrow"

@@ -40,11 +40,12 @@ def load_dataset(
                 "its lines must start with lower-case words of the articles' language"
             )
     vocabularies = encoding.build_vocabularies(logs["train"], fields, words)
+    vocabularies = encoding.with_own_entities(vocabularies, logs["train"], note)
     _describe_vocabularies("train", logs["train"], vocabularies, note)
-    encoded = {
-        name: encoding.encode(log, fields, encoding.with_own_entities(vocabularies, log, note))
-        for name, log in logs.items()
-    }
+    encoded = {"train": encoding.encode(logs.pop("train"), fields, vocabularies)}
+    for name, log in logs.items():
+        extended = encoding.with_own_entities(vocabularies, log, note)
+        encoded[name] = encoding.encode(log, fields, extended)
     return Dataset(encoded, vocabularies)
 
 

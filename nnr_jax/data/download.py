@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from nnr_jax.errors import InputError, require_choice
@@ -43,6 +44,14 @@ DATASETS = {
 }
 GLOVE = Source("stanfordnlp/glove", "model", {"word_vectors": "glove.840B.300d.zip"})
 SOURCES = {**DATASETS, "glove": GLOVE}
+# The impressions with a history in the train and dev files, as in the paper's Table 1.
+SIZES = {(153_727, 70_938): "MINDsmall", (2_186_683, 365_201): "MINDlarge"}
+
+
+def mind_split(with_history: Mapping[str, int]) -> str | None:
+    """The release whose sizes these logs have exactly, if any."""
+    train = with_history["train"] + with_history.get("valid", 0)
+    return SIZES.get((train, with_history.get("test", 0)))
 
 
 def download(name: str, *, accept_licence: bool = False) -> list[Path]:

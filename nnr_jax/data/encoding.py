@@ -8,15 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnr_jax.data import mind
-from nnr_jax.data.fields import VOCABULARY_OF, Fields
+from nnr_jax.data.columns import require_column
+from nnr_jax.data.fields import COLUMN, VOCABULARY_OF, Fields
 from nnr_jax.data.folder import Folder
-from nnr_jax.data.location import Location
+from nnr_jax.data.location import Frame, Location
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.split import Note
 from nnr_jax.data.tables import Articles, Log
 from nnr_jax.data.text import NO_ENTITY
 from nnr_jax.data.vectors import Vectors, read_vectors
 from nnr_jax.data.vocabulary import Vocabulary
+from nnr_jax.errors import InputError
 
 DEFAULT_WORD_WIDTH, DEFAULT_ENTITY_WIDTH = 300, 100
 # The first of these files that a folder has gives a vocabulary its vectors.
@@ -35,13 +37,13 @@ class Tokenized:
 
     def tokens(self, vocabulary: str) -> list[str]:
         """Every use of a token of this vocabulary, field after field."""
-        return [token for name in self.names(vocabulary) for token in self.fields[name].values]
+        return [t for name in self.names(vocabulary) for t in self.fields[name].values.tolist()]
 
     def names(self, vocabulary: str) -> list[str]:
         return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
 
     def vector_files(self, vocabulary: str) -> Iterator[Location]:
-        for root in self.folder.roots:
+        for root in [root for root in self.folder.roots if not isinstance(root, Frame)]:
             paths = (root / name for name in VECTOR_FILES.get(vocabulary, ()))
             yield from [path for path in paths if path.is_file()][:1]
 
@@ -58,7 +60,10 @@ def build_vocabularies(train: Tokenized, fields: Fields, words: Vectors) -> dict
             vectors = read_vectors(path, tokens) if path else Vectors.empty(DEFAULT_ENTITY_WIDTH)
             tokens &= fields.frequent_entities(train.folder.news)
         vocabularies[name] = Vocabulary(sorted(tokens), vectors)
-    return with_own_entities(vocabularies, train, note=lambda _: None)
+    for name in fields.columns:
+        width = require_column(train.folder, name).shape[1]
+        vocabularies[COLUMN + name] = Vocabulary([], Vectors.empty(width))
+    return vocabularies
 
 
 def with_own_entities(
@@ -81,14 +86,18 @@ def with_own_entities(
 
 def encode(log: Tokenized, fields: Fields, vocabularies: Mapping[str, Vocabulary]) -> Log:
     arrays, frozen = {}, {}
-    for name, vocabulary in vocabularies.items():
-        ids, rows = vocabulary.encode(log.tokens(name))
+    for name in {VOCABULARY_OF[field] for field in fields.names}:
+        ids, rows = vocabularies[name].encode(log.tokens(name))
         if len(rows):
             frozen[name] = rows
         for field in log.names(name):
             tokens = log.fields[field]
             own, ids = np.split(ids, [len(tokens.values)])
             arrays[field] = tokens.with_values(own).padded(fields.width(field))
+    for name in fields.columns:
+        arrays[name] = require_column(log.folder, name)
+        if arrays[name].shape[1] != (width := vocabularies[COLUMN + name].pretrained.width):
+            raise InputError(f"{log.folder}: {name!r} must be {width} wide, as it was in training")
     users: pa.DictionaryArray = log.folder.impressions.users.dictionary_encode()
     user_ids, _ = vocabularies["users"].encode(users.dictionary.to_pylist())
     return Log(

@@ -19,6 +19,8 @@ VOCABULARY_OF = {
     "word_entities": "entities",
     "word_contexts": "contexts",
 }
+# A numeric column has a vocabulary under this prefix: no tokens, but the column's width.
+COLUMN = "column-"
 # These hold one token for each word of the title.
 ALONG_TITLE = ("title", "word_entities", "word_contexts")
 
@@ -33,6 +35,7 @@ class Fields:
     entities_length: int = 10
     entity_confidence: float = 0.5
     entity_count: float = 2.0
+    columns: tuple[str, ...] = ()
 
     def width(self, name: str) -> int:
         if name in ALONG_TITLE:

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nnr_jax.data.location import Location
+from nnr_jax.data.location import Origin
 from nnr_jax.data.tables import Impressions
 
 
 @dataclasses.dataclass(frozen=True)
 class Folder:
-    """`news` has the columns of `news.tsv`. A merged log has several `roots`."""
+    """`news` is as in `news.tsv`, and `columns` are numeric. A merged log has several `roots`."""
 
-    roots: tuple[Location, ...]
+    roots: tuple[Origin, ...]
     news: pd.DataFrame
     impressions: Impressions
     synthetic: bool = False
     dropped_clicks: int = 0
     dropped_candidates: int = 0
+    columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.roots))
@@ -27,10 +28,11 @@ class Folder:
     def select(self, chosen: np.ndarray | None = None) -> "Folder":
         """The impressions that the mask marks, with only the articles that they mention."""
         kept = self.impressions if chosen is None else self.impressions.take(np.flatnonzero(chosen))
-        mentioned = np.zeros(len(self.news), bool)
-        mentioned[kept.history.values] = mentioned[kept.candidates.values] = True
-        kept = kept.renumbered(np.cumsum(mentioned, dtype=np.int32) - 1)
-        return dataclasses.replace(self, news=self.news[mentioned], impressions=kept)
+        kept, mentioned = kept.compacted(len(self.news))
+        columns = {name: values[mentioned] for name, values in self.columns.items()}
+        return dataclasses.replace(
+            self, news=self.news[mentioned], impressions=kept, columns=columns
+        )
 
 
 def merge(folders: Sequence[Folder]) -> Folder:
@@ -41,13 +43,16 @@ def merge(folders: Sequence[Folder]) -> Folder:
     article_of = news.groupby(list(news.columns), sort=False).ngroup().to_numpy(np.int32)
     own_rows = np.split(article_of, np.cumsum([len(folder.news) for folder in folders[:-1]]))
     parts = [it.impressions.renumbered(rows) for it, rows in zip(folders, own_rows, strict=True)]
+    firsts = ~news.duplicated().to_numpy()
+    shared = set.intersection(*(set(folder.columns) for folder in folders))
     return Folder(
         roots=tuple(dict.fromkeys(root for folder in folders for root in folder.roots)),
-        news=news.drop_duplicates(),
+        news=news[firsts],
         impressions=Impressions.concatenate(parts),
         synthetic=any(folder.synthetic for folder in folders),
         dropped_clicks=sum(folder.dropped_clicks for folder in folders),
         dropped_candidates=sum(folder.dropped_candidates for folder in folders),
+        columns={n: np.concatenate([it.columns[n] for it in folders])[firsts] for n in shared},
     )
 
 

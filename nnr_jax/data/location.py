@@ -1,16 +1,38 @@
 """A file or folder on disk, or inside a zip."""
 
 import contextlib
+import dataclasses
 import hashlib
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from nnr_jax.errors import InputError
+from nnr_jax.files import cache_folder, replacing
+
+LFS_POINTER = "version https://git-lfs"
+LARGE_FILE = 1 << 25
+# A second change within a tick of the file system's clock would leave the same stamp.
+SETTLED_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """Stands for a pandas frame wherever a file would be named. It has no files beside it."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"the {self.name} frame"
+
+    def __truediv__(self, _: str) -> "Frame":
+        return self
+
 
 Location = Path | zipfile.Path
-LFS_POINTER = "version https://git-lfs"
+Origin = Location | Frame
 
 
 @contextlib.contextmanager
@@ -45,8 +67,21 @@ def folder_with(name: str, root: Location) -> Location:
 
 
 def fingerprint(path: Location) -> str:
+    """The content's SHA-256. That of a large file is kept until the file changes in any way."""
     with unzipping(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        status = Path(path if isinstance(path, Path) else str(path.root.filename)).stat()
+        memo = None
+        if status.st_size >= LARGE_FILE and time.time() - status.st_ctime >= SETTLED_SECONDS:
+            # Unlike the modification time, the change time cannot be set back.
+            stamp = (str(path), status.st_ino, status.st_size, status.st_mtime, status.st_ctime_ns)
+            memo = cache_folder() / "hashes" / hashlib.sha256(repr(stamp).encode()).hexdigest()
+            with contextlib.suppress(OSError):
+                return memo.read_text()
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    if memo:
+        with contextlib.suppress(OSError), replacing(memo) as draft:
+            draft.write_text(digest)
+    return digest
 
 
 def refuse_lfs_pointer(path: Location, start: str) -> None:

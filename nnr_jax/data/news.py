@@ -1,10 +1,11 @@
 """Parses `news.tsv`."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 
-from nnr_jax.data.location import Location
 from nnr_jax.data.text import parse_entities
-from nnr_jax.data.tsv import Layout, read_blocks
+from nnr_jax.data.tsv import Block, Layout, place
 
 ENTITY_COLUMNS = ("title_entities", "abstract_entities")
 LAYOUT = Layout(
@@ -14,10 +15,10 @@ LAYOUT = Layout(
 )
 
 
-def parse_news(path: Location) -> pa.Table:
+def parse_news(blocks: Iterable[Block]) -> pa.Table:
     """A row for each distinct article, as text."""
     articles: dict[str, tuple[int, dict[str, str]]] = {}
-    for block in read_blocks(path, LAYOUT):
+    for block in blocks:
         for row, cells in enumerate(pa.table(block.columns).to_pylist()):
             cells = {
                 n: cell if n in ("title", "abstract") else cell.strip() for n, cell in cells.items()
@@ -31,5 +32,6 @@ def parse_news(path: Location) -> pa.Table:
                     raise block.error(row, f"an entity in {column} has no {key}") from None
             line, first = articles.setdefault(cells["id"], (block.lines[row], cells))
             if first != cells:
-                raise block.error(row, f"{cells['id']} is a different article on line {line}")
+                there = place(block.path, line)
+                raise block.error(row, f"{cells['id']} is a different article on {there}")
     return pa.Table.from_pylist([cells for _, cells in articles.values()])

@@ -50,6 +50,11 @@ class Ragged:
     def take(self, rows: np.ndarray) -> Self:
         return self._cut(self.offsets[rows], self.lengths[rows])
 
+    def between(self, start: int, stop: int) -> Self:
+        """These rows, without a copy of their values."""
+        offsets = self.offsets[start : stop + 1]
+        return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def last(self, count: int) -> Self:
         """The last `count` values of each row."""
         lengths = np.minimum(self.lengths, count)

@@ -1,17 +1,21 @@
 """Finds the files that a config's `data` section names."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from nnr_jax.data import mind, synthetic
 from nnr_jax.data.download import DATASETS, GLOVE
+from nnr_jax.data.folder import Folder
 from nnr_jax.data.location import fingerprint
 from nnr_jax.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 AUTO = "auto"
+# The keys of a config's `data` section that say where the data is.
+PLACES = (*SPLITS, "word_vectors", "synthetic", "dataset")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +46,12 @@ class Sources:
             return cls(folders, at_hand if at_hand.exists() else None)
         return cls(folders, existing("data.word_vectors", vectors) if vectors else None)
 
+    def read(self, history_length: int, drop_missing: bool) -> dict[str, list[Folder]]:
+        return {
+            name: [mind.read_folder(it, history_length, drop_missing=drop_missing) for it in paths]
+            for name, paths in self.folders.items()
+        }
+
     def fingerprints(self) -> dict[str, Any]:
         prints: dict = {name: list(map(mind.fingerprints, it)) for name, it in self.folders.items()}
         if self.word_vectors:
@@ -49,7 +59,7 @@ class Sources:
         return prints
 
 
-def existing(setting: str, path: str | Path) -> Path:
+def existing(setting: str, path: str | os.PathLike) -> Path:
     resolved = Path(path).expanduser().resolve()
     if not resolved.exists():
         raise InputError(f"{setting}: {resolved} does not exist")

@@ -27,6 +27,12 @@ class Impressions:
     candidates: Ragged
     labels: Ragged
 
+    @classmethod
+    def empty(cls) -> Self:
+        text, numbers = pa.array([], pa.string()), np.zeros(0, np.int32)
+        lists = Ragged.from_lengths(numbers, numbers)
+        return cls(text, text, numbers, np.zeros(0, "datetime64[s]"), lists, numbers, lists, lists)
+
     def __len__(self) -> int:
         return len(self.times)
 
@@ -42,6 +48,14 @@ class Impressions:
             candidates=self.candidates.with_values(new_rows[self.candidates.values]),
         )
 
+    def compacted(self, articles: int) -> tuple[Self, np.ndarray]:
+        """For a table of only the articles that are mentioned, and which of the rows those are."""
+        mentioned = np.zeros(articles, bool)
+        mentioned[self.history.values] = mentioned[self.candidates.values] = True
+        if mentioned.all():
+            return self, mentioned
+        return self.renumbered(np.cumsum(mentioned, dtype=np.int32) - 1), mentioned
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         def join(columns: list) -> Any:
@@ -54,6 +68,9 @@ class Impressions:
         names = [field.name for field in dataclasses.fields(cls)]
         return cls(**{name: join([getattr(part, name) for part in parts]) for name in names})
 
+    def seconds(self) -> np.ndarray:
+        return unix_seconds(self.times)
+
     def has_both_classes(self) -> np.ndarray:
         clicks = self.labels.count(self.labels.values)
         return (clicks > 0) & (clicks < self.labels.lengths)
@@ -61,7 +78,7 @@ class Impressions:
 
 @dataclasses.dataclass(frozen=True)
 class Articles:
-    """`fields[name]` holds a row of vocabulary ids per article.
+    """`fields[name]` holds a row of vocabulary ids per article, or a numeric column.
 
     Ids past a vocabulary's trainable rows point into `frozen[vocabulary name]`.
     """
@@ -81,3 +98,15 @@ class Log:
     articles: Articles
     impressions: Impressions
     user_ids: np.ndarray
+
+    def only(self, rows: np.ndarray) -> "Log":
+        """These impressions, and no article that they do not mention."""
+        kept, mentioned = self.impressions.take(rows).compacted(len(self.articles))
+        fields = {name: table[mentioned] for name, table in self.articles.fields.items()}
+        articles = Articles(self.articles.ids[mentioned], fields, self.articles.frozen)
+        return Log(articles, kept, self.user_ids[rows])
+
+
+def unix_seconds(times: np.ndarray) -> np.ndarray:
+    """As parts see a time. JAX's integers have 32 bits, which last until 2038."""
+    return times.astype("datetime64[s]").astype(np.int64).astype(np.int32)

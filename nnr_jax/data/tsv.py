@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnr_jax.data.location import Location, refuse_lfs_pointer, unzipping
+from nnr_jax.data.location import Frame, Location, Origin, refuse_lfs_pointer, unzipping
 from nnr_jax.errors import InputError
 
 MAX_LINE_CHARACTERS = 2_000_000
@@ -28,7 +28,7 @@ class Layout:
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    path: Location
+    path: Origin
     lines: np.ndarray
     columns: dict[str, pa.Array]
 
@@ -36,8 +36,12 @@ class Block:
         return line_error(self.path, self.lines[row], cause)
 
 
-def line_error(path: Location, line: int, cause: str) -> InputError:
-    return InputError(f"{path}, line {line}: {cause}")
+def line_error(path: Origin, line: int, cause: str) -> InputError:
+    return InputError(f"{path}, {place(path, line)}: {cause}")
+
+
+def place(path: Origin, line: int) -> str:
+    return f"{'row' if isinstance(path, Frame) else 'line'} {line}"
 
 
 def read_blocks(path: Location, layout: Layout) -> Iterator[Block]:

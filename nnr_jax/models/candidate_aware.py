@@ -10,14 +10,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from nnr_jax.models.layers import (
+    Affine,
     Convolution,
     Dense,
     Dropout,
     Importance,
     Mask,
+    Pool,
     Rows,
     SelfAttention,
-    pool,
 )
 from nnr_jax.models.parts import Needs, UserEncoder
 from nnr_jax.models.scorers import PairNetwork
@@ -34,6 +35,7 @@ class CandidateAttentionUser(UserEncoder):
 
     def setup(self) -> None:
         self.network = PairNetwork(self.hidden_width)
+        self.pool = Pool()
 
     def per_click(self, news: Rows) -> Any:
         return news, self.network.other_half(news)
@@ -47,7 +49,7 @@ class CandidateAttentionUser(UserEncoder):
     def attend(self, state: Any, candidate: Array) -> Rows:
         clicks, halves, mask = state
         logits = self.network.finish(halves + candidate[:, None], self.width)
-        return pool(clicks, logits.astype(clicks.dtype), mask)
+        return self.pool(clicks, logits.astype(clicks.dtype), mask)
 
 
 class CandidateContextUser(UserEncoder):
@@ -68,10 +70,11 @@ class CandidateContextUser(UserEncoder):
         self.mix_click = Dense(self.width)
         self.mix_candidate = Dense(self.width, use_bias=False)
         self.self_attention = SelfAttention(self.width, self.heads, input_bias=False)
-        self.join = Dense(self.width)
+        self.join = Affine(2 * self.width, self.width)
         self.hidden_click = Dense(self.width, use_bias=False)
         self.hidden_candidate = Dense(self.width)
         self.importance = Importance(self.query_width)
+        self.pool = Pool()
 
     def per_click(self, news: Rows) -> Any:
         click = self.drop(news)
@@ -91,6 +94,10 @@ class CandidateContextUser(UserEncoder):
         local, (query, key, value), mask = state
         local_half, query_half, value_half, hidden_half = (half[:, None] for half in candidate)
         attended = self.self_attention.attend((query + query_half, key, value + value_half), mask)
-        clicks = self.join(self.drop(jnp.concatenate([local + local_half, attended], axis=-1)))
-        hidden = jnp.tanh(self.hidden_click(clicks) + hidden_half)
-        return pool(clicks, self.importance(hidden), mask)
+        features = self.drop(jnp.concatenate([local + local_half, attended], axis=-1))
+        # `join` is linear, so it folds into the next layer, and itself runs only after the pooling.
+        kernel, bias = self.hidden_click(self.join.kernel), self.hidden_click(self.join.bias)
+        hidden = (features.reshape(-1, len(kernel)) @ kernel).reshape(local.shape)
+        hidden = jnp.tanh(hidden + hidden_half + bias[None, None])
+        pooled = self.join(self.pool(features, self.importance(hidden), mask))
+        return jnp.where(mask.any(axis=1, keepdims=True), pooled, 0)

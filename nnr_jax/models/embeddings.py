@@ -59,7 +59,7 @@ def gather(tree: Any, rows: Any) -> Any:
 
     def take(array: Array) -> Array:
         if not jnp.issubdtype(array.dtype, jnp.floating):
-            return array[rows]
-        return array.astype(jnp.float32).at[rows].get(mode="clip").astype(array.dtype)
+            return jnp.asarray(array)[rows]
+        return jnp.asarray(array, jnp.float32).at[rows].get(mode="clip").astype(array.dtype)
 
     return jax.tree.map(take, tree)

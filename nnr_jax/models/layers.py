@@ -30,6 +30,21 @@ class Dense(nn.Module):
         return dense(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
 
+class Affine(nn.Module):
+    """A dense layer whose weights are at hand."""
+
+    inputs: int
+    features: int
+
+    def setup(self) -> None:
+        shape = (self.inputs, self.features)
+        self.kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        self.bias = self.param("bias", nn.initializers.zeros, shape[1:])
+
+    def __call__(self, rows: Rows) -> Float[Array, "rows features"]:
+        return rows @ self.kernel + self.bias[None]
+
+
 class Dropout(nn.Module):
     """Active whenever the model is given a "dropout" key. Appended rows leave the others' masks."""
 
@@ -68,8 +83,16 @@ def _masked_softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(weights.dtype)
 
 
-def pool(steps: Steps, logits: Float[Array, "rows length"], mask: Mask) -> Rows:
-    return jnp.einsum("rl,rlw->rw", masked_softmax(logits, mask), steps)
+class Pool(nn.Module):
+    """The steps' mean, weighted by a softmax. Its weights are what `explain` shows."""
+
+    def __call__(self, steps: Steps, logits: Float[Array, "rows length"], mask: Mask) -> Rows:
+        weights = masked_softmax(logits, mask)
+        self.sow("intermediates", "weights", weights)
+        return jnp.einsum("rl,rlw->rw", weights, steps)
+
+    def by_query(self, steps: Steps, query: Rows, mask: Mask) -> Rows:
+        return self(steps, jnp.einsum("rlw,rw->rl", steps, query), mask)
 
 
 class Importance(nn.Module):
@@ -88,7 +111,7 @@ class AdditiveAttention(nn.Module):
 
     @nn.compact
     def __call__(self, steps: Steps, mask: Mask) -> Rows:
-        return pool(steps, Importance(self.query_width, name="importance")(steps), mask)
+        return Pool()(steps, Importance(self.query_width, name="importance")(steps), mask)
 
 
 class SelfAttention(nn.Module):
@@ -195,7 +218,3 @@ class PreferenceQuery(nn.Module):
     def __call__(self, user: Rows) -> Float[Array, "rows out"]:
         preference = Dropout(self.dropout)(nn.relu(Dense(self.hidden_width, name="hidden")(user)))
         return jnp.tanh(Dense(self.width, name="query")(preference))
-
-
-def pool_by_query(steps: Steps, query: Rows, mask: Mask) -> Rows:
-    return pool(steps, jnp.einsum("rlw,rw->rl", steps, query), mask)

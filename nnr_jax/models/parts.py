@@ -11,9 +11,8 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
-from nnr_jax.models.embeddings import Tokens
-
-Article = Mapping[str, Tokens]
+# Tokens for each field, and an array for each numeric column.
+Article = Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,18 +34,24 @@ class UserVector:
 
 @dataclasses.dataclass(frozen=True)
 class Needs:
-    """What a part asks of the data and the batches."""
+    """What a part asks of the data and the batches.
+
+    `time`, `columns` and a scorer's `clicks` and `mask` come as keywords, to those that ask.
+    """
 
     fields: tuple[str, ...] = ()
     category_width: int = 0
     user: UserVector | None = None
     candidate: bool = False
+    clicks: bool = False
+    time: bool = False
+    columns: tuple[str, ...] = ()
 
 
 class NewsEncoder(nn.Module):
     """Article fields → a vector of `output_width`.
 
-    An encoder that needs a user vector returns any state instead, and finishes in `personalize`.
+    One that needs a user vector or the time returns any state, and finishes in `personalize`.
     """
 
     @property
@@ -57,10 +62,15 @@ class NewsEncoder(nn.Module):
     def output_width(self) -> int:
         raise NotImplementedError
 
+    @nn.nowrap
+    def sized(self, tables: Mapping[str, int], columns: Mapping[str, int]) -> "NewsEncoder":
+        """For an encoder whose `output_width` follows from the widths of its inputs."""
+        return self
+
     def __call__(self, article: Article) -> Any:
         raise NotImplementedError
 
-    def per_user(self, user: Array) -> Any:
+    def per_user(self, user: Any) -> Any:
         return user
 
     def personalize(self, state: Any, user: Any) -> Array:
@@ -96,6 +106,10 @@ class UserEncoder(nn.Module):
 
 class Scorer(nn.Module):
     """A user vector and a candidate → an fp32 score."""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
 
     def per_candidate(self, news: Array) -> Any:
         """What `__call__` gets for each candidate."""

@@ -7,7 +7,7 @@ import flax.linen as nn
 from jax import Array
 
 from nnr_jax.models.embeddings import Tokens
-from nnr_jax.models.layers import Mask, PreferenceQuery, Rows, pool_by_query
+from nnr_jax.models.layers import Mask, Pool, PreferenceQuery, Rows
 from nnr_jax.models.news import CnnNews
 from nnr_jax.models.parts import Article, Needs, UserEncoder, UserVector
 from nnr_jax.models.views import TEXTS
@@ -42,7 +42,10 @@ class PersonalizedNews(CnnNews):
 
     @nn.compact
     def personalize(self, state: dict[str, Any], user: dict[str, Array]) -> Rows:
-        pooled = {v: pool_by_query(state[v].vectors, user[v], state[v].mask) for v in user}
+        pooled = {
+            view: Pool(name=f"{view}_pool").by_query(state[view].vectors, query, state[view].mask)
+            for view, query in user.items()
+        }
         return self.merge([pooled.get(view, state[view]) for view in self.views])
 
 
@@ -58,4 +61,4 @@ class PersonalizedUser(UserEncoder):
     @nn.compact
     def __call__(self, clicks: Any, mask: Mask, user: Any) -> Rows:
         query = PreferenceQuery(self.width, self.query_width, self.dropout, name="query")(user)
-        return pool_by_query(clicks, query, mask)
+        return Pool().by_query(clicks, query, mask)

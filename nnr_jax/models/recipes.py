@@ -20,17 +20,26 @@ from nnr_jax.models.recurrent import (
     MultiChannelUser,
 )
 from nnr_jax.models.scorers import DotProduct, PairNetwork
-from nnr_jax.models.users import AttentionUser, SelfAttentionUser
+from nnr_jax.models.users import AttentionUser, LateFusion, SelfAttentionUser
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """`user` and `scorer` serve early fusion. `scl_temperature` is the authors', for MINDsmall."""
+    """The SCL temperatures are those that the authors chose for MINDsmall and MINDlarge."""
 
     news: NewsEncoder
     user: UserEncoder
-    scl_temperature: float
+    scl_temperatures: tuple[float, float]
     scorer: Scorer = dataclasses.field(default_factory=DotProduct)
+    batch_size: int = 512
+
+    def late(self) -> "Recipe":
+        return dataclasses.replace(self, user=LateFusion(), scorer=DotProduct())
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        parts = (self.news, self.user, self.scorer)
+        return tuple(sorted({name for part in parts for name in part.needs.columns}))
 
 
 WITH_CATEGORIES = ("title", "category", "subcategory")
@@ -41,39 +50,41 @@ RECIPES = {
     "npa": Recipe(
         news=PersonalizedNews(width=400, user_width=50),
         user=PersonalizedUser(user_width=50),
-        scl_temperature=0.30,
+        scl_temperatures=(0.30, 0.28),
     ),
     "naml": Recipe(
         news=CnnNews(views=WITH_CATEGORIES, width=400),
         user=AttentionUser(),
-        scl_temperature=0.24,
+        scl_temperatures=(0.24, 0.30),
     ),
     "nrms": Recipe(
         news=SelfAttentionNews(width=300, heads=15),
         user=SelfAttentionUser(heads=15),
-        scl_temperature=0.14,
+        scl_temperatures=(0.14, 0.08),
     ),
-    "lstur_ini": Recipe(news=LSTUR_NEWS, user=InitializedGruUser(), scl_temperature=0.20),
-    "lstur_con": Recipe(news=LSTUR_NEWS, user=JoinedGruUser(), scl_temperature=0.20),
+    "lstur_ini": Recipe(news=LSTUR_NEWS, user=InitializedGruUser(), scl_temperatures=(0.20, 0.20)),
+    "lstur_con": Recipe(news=LSTUR_NEWS, user=JoinedGruUser(), scl_temperatures=(0.20, 0.20)),
     "cennewsrec": Recipe(
         news=CnnSelfAttentionNews(width=400, heads=20),
         user=LongShortUser(heads=20, recent=20),
-        scl_temperature=0.28,
+        scl_temperatures=(0.28, 0.24),
     ),
     "mins": Recipe(
         news=SelfAttentionNews(views=WITH_CATEGORIES, width=300, heads=15),
         user=MultiChannelUser(heads=6),
-        scl_temperature=0.14,
+        scl_temperatures=(0.14, 0.08),
     ),
     "dkn": Recipe(
         news=KnowledgeCnnNews(views=("title", "entities"), width=400, window=4, dropout=0.0),
         user=CandidateAttentionUser(hidden_width=16),
         scorer=PairNetwork(hidden_width=16),
-        scl_temperature=0.30,
+        scl_temperatures=(0.30, 0.18),
+        batch_size=256,
     ),
     "caum": Recipe(
         news=EntityAttentionNews(views=("title", "entities", "category"), width=400, heads=20),
         user=CandidateContextUser(heads=20, query_width=256),
-        scl_temperature=0.30,
+        scl_temperatures=(0.30, 0.14),
+        batch_size=64,
     ),
 }

@@ -15,15 +15,26 @@ from nnr_jax.data.fields import VOCABULARY_OF
 from nnr_jax.data.tables import PADDING, UNKNOWN
 from nnr_jax.models.embeddings import Embeddings, Table, Tokens, gather
 from nnr_jax.models.layers import Dropout
-from nnr_jax.models.parts import NewsEncoder, Scorer, UserEncoder, UserVector
+from nnr_jax.models.parts import Needs, NewsEncoder, Scorer, UserEncoder, UserVector
 
 
 class Items(NamedTuple):
-    """What the scorer makes of each news vector, and the user encoder as a click or candidate."""
+    """News vectors, their numeric columns, and what each role makes of them, if anything."""
 
-    to_score: Any
-    as_click: Any
-    as_candidate: Any
+    vectors: Array
+    columns: dict[str, Array]
+    roles: dict[str, Any]
+
+    def take(self, role: str, rows: Any) -> Any:
+        return gather(self.roles.get(role, self.vectors), rows)
+
+
+class Scored(NamedTuple):
+    """For each pair: its fp32 score, and the user's and the candidate's vector."""
+
+    scores: Array
+    users: Array
+    candidates: Array
 
 
 class Recommender(nn.Module):
@@ -33,11 +44,20 @@ class Recommender(nn.Module):
     user_encoder: UserEncoder
     scorer: Scorer
     tables: tuple[Table, ...]
+    column_widths: tuple[tuple[str, int], ...] = ()
     dtype: DTypeLike = jnp.float32
 
     @property
     def personalised(self) -> bool:
-        return self.news_encoder.needs.user is not None
+        return self.news_encoder.needs.user is not None or self.news_encoder.needs.time
+
+    @property
+    def candidate_aware(self) -> bool:
+        return self.user_encoder.needs.candidate or self.scorer.needs.clicks
+
+    @property
+    def timed(self) -> bool:
+        return any(part.needs.time for part in (self.news_encoder, self.user_encoder, self.scorer))
 
     def setup(self) -> None:
         self.embeddings = Embeddings(self.tables)
@@ -45,67 +65,88 @@ class Recommender(nn.Module):
     @nn.nowrap
     def variables_for(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """What to pass to `apply`: the fp32 parameters, with all but the tables cast to `dtype`."""
-        cast = jax.tree.map(lambda array: array.astype(self.dtype), dict(params))
-        return {"params": {**cast, "embeddings": params["embeddings"]}}
+        layers = {name: part for name, part in params.items() if name != "embeddings"}
+        return {"params": {**params, **jax.tree.map(lambda it: it.astype(self.dtype), layers)}}
 
-    def __call__(self, catalogue: Catalogue, batch: Batch) -> Array:
-        """The fp32 scores of the batch's pairs, one history group after another."""
+    def __call__(self, catalogue: Catalogue, batch: Batch) -> Scored:
+        """The batch's pairs, one history group after another."""
         groups = [
-            self.encode_news(gather(fields, rows), catalogue.frozen)
-            for fields, rows in zip(catalogue.groups, batch.articles, strict=True)
+            self.encode_news(catalogue.take(rows, length), catalogue.frozen)
+            for rows, length in zip(batch.articles, catalogue.lengths, strict=True)
         ]
         return self.score(self.join(groups), batch)
 
-    def encode_news(self, fields: Mapping[str, Array], frozen: Mapping[str, Any]) -> Any:
+    def encode_news(self, fields: Mapping[str, Any], frozen: Mapping[str, Any]) -> Any:
         """All that can be known of one group's articles without a user."""
-        article = {}
-        for name, ids in fields.items():
-            table = VOCABULARY_OF[name]
+        article = dict(fields)
+        for name in self.news_encoder.needs.fields:
+            table, ids = VOCABULARY_OF[name], jnp.asarray(fields[name])
             vectors = self.embeddings(table, ids, frozen.get(table))
             article[name] = Tokens(vectors.astype(self.dtype), ids != PADDING)
-        encoded = self.news_encoder(article)
-        return encoded if self.personalised else self._items(encoded)
+        passed_on = (*self.user_encoder.needs.columns, *self.scorer.needs.columns)
+        encoded = self.news_encoder(article), {name: fields[name] for name in passed_on}
+        return encoded if self.personalised else self.items(*encoded)
 
     @nn.nowrap
     def join(self, groups: Sequence[Any]) -> Any:
         """States that await a user keep their groups, since their lengths differ."""
         return tuple(groups) if self.personalised else _concatenate(groups)
 
-    def score(self, news: Any, batch: Batch) -> Array:
-        user_vectors = [self._user_vectors(users.ids) for users in batch.users]
-        items = self._personalize(news, batch, user_vectors) if self.personalised else news
+    def score(self, news: Any, batch: Batch) -> Scored:
+        user_vectors = [self.user_vectors(users.ids) for users in batch.users]
+        items = news
+        if self.personalised:
+            times = [users.times for users in batch.users]
+            readers = _concatenate(list(map(self.readers, user_vectors, times)))
+            items = _concatenate(
+                [
+                    self.personalize(gather(state, articles), gather(readers, users))
+                    for state, (articles, users) in zip(news, batch.mentions, strict=True)
+                ]
+            )
         groups = zip(batch.users, batch.pairs, user_vectors, strict=True)
-        return jnp.concatenate([self._score_group(items, *group) for group in groups])
+        return _concatenate([self.score_group(items, *group) for group in groups])
 
-    def _items(self, vectors: Array) -> Items:
-        encoder = self.user_encoder
-        as_candidate = encoder.per_candidate(vectors) if encoder.needs.candidate else None
-        return Items(self.scorer.per_candidate(vectors), encoder.per_click(vectors), as_candidate)
-
-    def _personalize(self, states: Sequence[Any], batch: Batch, user_vectors: list[dict]) -> Items:
-        encoder = self.news_encoder
-        users = _concatenate(
-            [encoder.per_user(group[encoder.needs.user]) for group in user_vectors]
-        )
-        return _concatenate(
-            [
-                self._items(encoder.personalize(gather(state, articles), gather(users, readers)))
-                for state, (articles, readers) in zip(states, batch.mentions, strict=True)
-            ]
+    def items(self, vectors: Array, columns: dict[str, Any]) -> Items:
+        vectors, encoder = vectors.astype(self.dtype), self.user_encoder
+        roles = {"scored": self.scorer.per_candidate(vectors), "click": encoder.per_click(vectors)}
+        if encoder.needs.candidate:
+            roles["candidate"] = encoder.per_candidate(vectors)
+        return Items(
+            vectors, columns, {role: it for role, it in roles.items() if it is not vectors}
         )
 
-    def _score_group(self, items: Items, users: Users, pairs: Pairs, user_vectors: dict) -> Array:
-        encoder = self.user_encoder
-        clicks = gather(items.as_click, users.clicks)
-        encoded = encoder(clicks, jnp.asarray(users.mask), user_vectors.get(encoder.needs.user))
+    def readers(self, user_vectors: dict, times: Any) -> Any:
+        """What a personalising news encoder makes of each user."""
+        needs = self.news_encoder.needs
+        extras = {"time": times} if needs.time else {}
+        return self.news_encoder.per_user(user_vectors.get(needs.user), **extras)
+
+    def personalize(self, encoded: Any, readers: Any) -> Items:
+        state, columns = encoded
+        return self.items(self.news_encoder.personalize(state, readers), columns)
+
+    def score_group(self, items: Items, users: Users, pairs: Pairs, user_vectors: dict) -> Scored:
+        encoder, scorer, mask = self.user_encoder, self.scorer, jnp.asarray(users.mask)
+        encoded = encoder(
+            items.take("click", users.clicks),
+            mask,
+            user_vectors.get(encoder.needs.user),
+            **_extras(encoder.needs, users.times, items, users.clicks),
+        )
         user = gather(encoded, pairs.users)
         if encoder.needs.candidate:
-            user = encoder.attend(user, gather(items.as_candidate, pairs.candidates))
-        return self.scorer(user, gather(items.to_score, pairs.candidates)).astype(jnp.float32)
+            user = encoder.attend(user, items.take("candidate", pairs.candidates))
+        extras = _extras(scorer.needs, gather(users.times, pairs.users), items, pairs.candidates)
+        if scorer.needs.clicks:
+            clicks = gather(items.vectors, gather(users.clicks, pairs.users))
+            extras.update(clicks=clicks, mask=mask[pairs.users])
+        scores = scorer(user, items.take("scored", pairs.candidates), **extras)
+        return Scored(scores.astype(jnp.float32), user, gather(items.vectors, pairs.candidates))
 
     @nn.compact
-    def _user_vectors(self, ids: Any) -> dict[UserVector, Array]:
-        vectors = {}
+    def user_vectors(self, ids: Any) -> dict[UserVector | None, Array]:
+        vectors: dict = {}
         for wanted in user_vectors_of(self.news_encoder, self.user_encoder):
             known = ids
             if self.has_rng("dropout"):
@@ -118,6 +159,11 @@ class Recommender(nn.Module):
 
 def user_vectors_of(*parts: NewsEncoder | UserEncoder) -> list[UserVector]:
     return list(dict.fromkeys(part.needs.user for part in parts if part.needs.user))
+
+
+def _extras(needs: Needs, times: Any, items: Items, rows: Any) -> dict[str, Any]:
+    columns = {name: gather(items.columns[name], rows) for name in needs.columns}
+    return columns | ({"time": times} if needs.time else {})
 
 
 def _concatenate(groups: Sequence[Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from nnr_jax.models.layers import AdditiveAttention, Importance, Mask, Rows, SelfAttention, pool
+from nnr_jax.models.layers import AdditiveAttention, Importance, Mask, Pool, Rows, SelfAttention
 from nnr_jax.models.parts import UserEncoder
 
 
@@ -24,13 +24,14 @@ class AttentionUser(UserEncoder):
 
     def setup(self) -> None:
         self.importance = Importance(self.query_width)
+        self.pool = Pool()
 
     def per_click(self, news: Rows) -> tuple[Array, Array]:
         return news, self.importance(news)
 
     def __call__(self, clicks: Any, mask: Mask, user: Array | None) -> Rows:
         vectors, logits = clicks
-        return pool(vectors, logits, mask)
+        return self.pool(vectors, logits, mask)
 
 
 class SelfAttentionUser(UserEncoder):

@@ -4,25 +4,31 @@ A save writes new Orbax checkpoints, replaces the ledger in one step, and only t
 ones. So a kill or a full disk at any moment leaves the previous save whole.
 """
 
+import contextlib
 import dataclasses
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from orbax.checkpoint import v1 as orbax
 
 from nnr_jax.errors import InputError
 from nnr_jax.files import write_json
 from nnr_jax.models.build import Params
 from nnr_jax.training.record import Goal, Position, Record
-from nnr_jax.training.replicas import select
 from nnr_jax.training.step import State
 
 LEDGER = "ledger.json"
+
+
+class Snapshot(NamedTuple):
+    """`best` holds the parameters of the record's best epoch, unless those are saved already."""
+
+    record: Record
+    state: State
+    best: Params | None
 
 
 class Checkpoints:
@@ -46,26 +52,25 @@ class Checkpoints:
     def best(self, seed: int) -> Params:
         return self._load(seed, "best")
 
-    def states(self, seeds: Sequence[int], like: State) -> State | None:
-        """The seeds' states, stacked, or None if they have yet to start."""
-        if str(seeds[0]) not in self._ledger["seeds"]:
-            return None
-        stored = [self._load(seed, "state") for seed in seeds]
-        stacked = jax.tree.map_with_path(lambda p, _: np.stack([s[_name(p)] for s in stored]), like)
-        return jax.device_put(stacked)
+    def has(self, seed: int) -> bool:
+        return str(seed) in self._ledger["seeds"]
 
-    def save(self, records: Sequence[Record], states: State, seeds_at_once: int) -> None:
+    def state(self, seed: int, like: State) -> State:
+        """Without its replica, which follows from the config."""
+        stored = self._load(seed, "state")
+        return jax.tree.map_with_path(lambda path, _: stored[_name(path)], like)
+
+    def save(self, snapshots: Iterable[Snapshot], seeds_at_once: int) -> None:
         self._remove_unlisted()
         entries = dict(self._ledger["seeds"])
-        for index, record in enumerate(records):
-            state, entry = jax.device_get(select(states, index)), entries.get(str(record.seed), {})
+        for record, state, best in snapshots:
+            entry = entries.get(str(record.seed), {})
             folders = {"state": f"seed_{record.seed}/step_{state.step}", "best": entry.get("best")}
-            self._store(
-                folders["state"], {_name(p): a for p, a in jax.tree.leaves_with_path(state)}
-            )
-            if record.best_epoch == record.position.epoch - 1 and not record.position.losses:
+            arrays = jax.tree.leaves_with_path(state._replace(replica=None))  # type: ignore[arg-type]
+            self._store(folders["state"], {_name(path): array for path, array in arrays})
+            if best is not None and record.best_epoch:
                 folders["best"] = f"seed_{record.seed}/best_epoch_{record.best_epoch}"
-                self._store(folders["best"], state.params)
+                self._store(folders["best"], jax.device_get(best))
             progress = {
                 "epochs": list(record.epochs),
                 "position": dataclasses.asdict(record.position),
@@ -80,7 +85,8 @@ class Checkpoints:
         if (self.path / folder).exists():
             return  # The ledger lists it, so it holds these very arrays.
         try:
-            orbax.save(self.path / folder, arrays)
+            with _orbax() as orbax:
+                orbax.save(self.path / folder, arrays)
         except (OSError, ValueError) as error:
             cause = str(error).partition(" [")[0].partition("\n")[0]
             self._remove_unlisted()
@@ -92,7 +98,8 @@ class Checkpoints:
     def _load(self, seed: int, kind: str) -> Any:
         path = self.path / self._ledger["seeds"][str(seed)][kind]
         try:
-            return orbax.load(path)
+            with _orbax() as orbax:
+                return orbax.load(path)
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is missing or damaged; copy the whole workdir") from error
 
@@ -101,6 +108,20 @@ class Checkpoints:
         listed = {self.path / e[kind] for e in entries for kind in ("state", "best") if e[kind]}
         for folder in set(self.path.glob("seed_*/*")) - listed:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
+    """For this process alone. Imported late, so that the first step need not wait for it."""
+    from orbax.checkpoint import v1 as orbax
+
+    context = orbax.Context()
+    if jax.process_count() > 1:
+        context.multiprocessing.primary_host = own = jax.process_index()
+        context.multiprocessing.active_processes = {own}
+        context.multiprocessing.barrier_sync_key_prefix = f"process_{own}"
+    with context:
+        yield orbax
 
 
 def _name(path: tuple) -> str:

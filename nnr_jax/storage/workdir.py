@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import json
+import os
 import platform
 import shutil
 from collections.abc import Mapping, Sequence
@@ -29,11 +30,19 @@ RUN, CONFIG, RESULTS, IMPRESSIONS = (
     "results.json",
     "test_impressions.parquet",
 )
+HISTORY, CONTEXT = "history.csv", "context.json"
 LIBRARIES = ("nnr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
+def require_known_format(path: Path, content: Any) -> None:
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise InputError(f"{path} is not from nnr-jax")
+    if (version := content["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"{path.parent} has format version {version}; upgrade nnr-jax to open it")
+
+
 class Workdir:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | os.PathLike) -> None:
         self.path = Path(path).expanduser().resolve()
 
     def start(self, config: ConfigDict, fingerprints: dict[str, Any]) -> None:
@@ -53,12 +62,7 @@ class Workdir:
 
     def fingerprints(self) -> dict[str, Any]:
         run = self._read(RUN)
-        if "format_version" not in run:
-            raise InputError(f"{self.path} holds a {RUN} that is not from nnr-jax")
-        if (version := run["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {version}; upgrade nnr-jax to open it"
-            )
+        require_known_format(self.path / RUN, run)
         return run["data"]
 
     def config(self) -> ConfigDict:
@@ -74,6 +78,8 @@ class Workdir:
         return Workdir(self.path / f"refit_{chosen}")
 
     def save_vocabularies(self, vocabularies: Mapping[str, Vocabulary]) -> None:
+        if (self.path / "vocabularies").exists():
+            return
         with replacing(self.path / "vocabularies") as folder:
             for name, it in vocabularies.items():
                 tokens = {"trained": it.trained, "pretrained": it.pretrained.tokens}
@@ -92,8 +98,22 @@ class Workdir:
 
     def save_history(self, records: Sequence[Record]) -> None:
         if rows := [row for record in records for row in record.epochs]:
-            with replacing(self.path / "history.csv") as draft:
+            with replacing(self.path / HISTORY) as draft:
                 pd.DataFrame(rows).to_csv(draft, index=False)
+
+    def history(self) -> pd.DataFrame:
+        path = self.path / HISTORY
+        return pd.read_csv(path) if path.exists() else pd.DataFrame(columns=["seed", "epoch"])
+
+    def save_context(self, context: dict[str, Any]) -> None:
+        write_json(self.path / CONTEXT, context)
+
+    def context(self) -> dict[str, Any]:
+        return self._read(CONTEXT) if (self.path / CONTEXT).exists() else {}
+
+    def impressions(self) -> pd.DataFrame | None:
+        path = self.path / IMPRESSIONS
+        return pd.read_parquet(path) if path.exists() else None
 
     def save_results(self, results: Results, impressions: Sequence[pd.DataFrame]) -> None:
         if impressions:

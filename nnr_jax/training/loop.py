@@ -12,8 +12,9 @@ import numpy as np
 
 from nnr_jax.batching.sampler import Sampler
 from nnr_jax.models.build import Params
+from nnr_jax.training import devices
 from nnr_jax.training.record import Position, Record
-from nnr_jax.training.replicas import compile_step, select, step_all
+from nnr_jax.training.replicas import all_finite, compile_step, select, step_all
 from nnr_jax.training.step import Learner, State
 
 Item = TypeVar("Item")
@@ -23,22 +24,46 @@ STEPS_AHEAD = 2
 class Observer(Protocol):
     """Files, logs and progress bars live behind this."""
 
-    def stepped(self, epoch: int, losses: np.ndarray) -> None: ...
+    def stepped(self, epoch: int, step: int, losses: np.ndarray) -> None: ...
 
-    def recorded(self, record: Record) -> None: ...
+    def recorded(self, index: int, params: Params) -> None: ...
 
-    def wants_checkpoint(self) -> bool: ...
+    def wants_checkpoint(self, *, between_epochs: bool) -> bool: ...
 
-    def checkpoint(self, records: Sequence[Record], states: State) -> None: ...
+    def checkpoint(self, states: State) -> None: ...
+
+
+class Stepper:
+    """Takes steps on batches that are prepared ahead, and counts the time spent compiling."""
+
+    def __init__(self, learner: Learner, sampler: Sampler) -> None:
+        self.learner, self.sampler = learner, sampler
+        self.compile_seconds = 0.0
+        self._shapes: set[tuple] = set()
+
+    def epoch(
+        self, states: State, seeds: Sequence[int], epoch: int, start: int = 0
+    ) -> Iterator[tuple[State, jax.Array]]:
+        """Each step's states and losses. A step uses up the states before it."""
+        catalogue = devices.place(self.sampler.articles.catalogue, len(seeds))
+        batches = self.sampler.epoch(seeds, epoch, start, devices.devices_each(len(seeds)))
+        for placed in _prepared_ahead(map(devices.place_batches, batches)):
+            arguments = (self.learner, catalogue, states, placed)
+            if (shape := tuple(map(np.shape, jax.tree.leaves(placed)))) not in self._shapes:
+                self._shapes.add(shape)
+                jax.block_until_ready(states)
+                started = time.perf_counter()
+                compile_step(*arguments)
+                self.compile_seconds += time.perf_counter() - started
+            states, losses = step_all(*arguments)
+            yield states, losses
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    learner: Learner
-    sampler: Sampler
+    stepper: Stepper
     validate: Callable[[Params], dict[str, float]]
     observer: Observer
-    _shapes: set[tuple] = dataclasses.field(default_factory=set, init=False)
 
     def fit(self, states: State, records: Sequence[Record]) -> None:
         """Goes on from the records' common position.
@@ -49,30 +74,31 @@ class Trainer:
             states = self._finish_epoch(states, records)
             for index, record in enumerate(records):
                 if not record.finished:
-                    self._record_epoch(record, select(states.params, index))
+                    params = select(states.params, index)
+                    record.epochs.append(self._row(record, params, len(records)))
+                    self.observer.recorded(index, params)
                 record.position = Position(record.position.epoch + 1)
-            self.observer.checkpoint(records, states)
+            is_over = all(record.finished for record in records)
+            if is_over or self.observer.wants_checkpoint(between_epochs=True):
+                self.observer.checkpoint(states)
 
-    def _record_epoch(self, record: Record, params: Params) -> None:
+    def _row(self, record: Record, params: Params, replicas: int) -> dict:
         # An fp16 step that overflowed was skipped, and so is its loss.
         losses = [loss for loss in record.position.losses if np.isfinite(loss)]
-        healthy = losses and all(
-            np.isfinite(a).all() for a in jax.tree.leaves(jax.device_get(params))
-        )
-        record.epochs.append(
-            {
-                "seed": record.seed,
-                "epoch": record.position.epoch,
-                "loss": float(np.mean(losses)) if healthy else np.nan,
-                **{f"valid_{name}": value for name, value in self.validate(params).items()},
-                "train_impressions": self.sampler.size,
-                "train_seconds": record.position.seconds,
-            }
-        )
-        self.observer.recorded(record)
+        return {
+            "seed": record.seed,
+            "epoch": record.position.epoch,
+            "loss": float(np.mean(losses)) if losses and all_finite(params) else np.nan,
+            **{f"valid_{name}": value for name, value in self.validate(params).items()},
+            "train_impressions": self.stepper.sampler.size,
+            "train_seconds": record.position.seconds,
+            "compile_seconds": record.position.compile_seconds,
+            "replicas": replicas,
+        }
 
     def _finish_epoch(self, states: State, records: Sequence[Record]) -> State:
         start, started = records[0].position, time.perf_counter()
+        compiled_before = self.stepper.compile_seconds
         losses = [list(record.position.losses) for record in records]
         in_flight: collections.deque[jax.Array] = collections.deque()
 
@@ -81,27 +107,24 @@ class Trainer:
                 latest = np.asarray(in_flight.popleft())
                 for own, loss in zip(losses, latest.tolist(), strict=True):
                     own.append(loss)
-                self.observer.stepped(start.epoch, latest)
+                self.observer.stepped(start.epoch, len(losses[0]), latest)
 
         def catch_up() -> None:
             collect(leave=0)
             seconds = start.seconds + time.perf_counter() - started
+            compiling = start.compile_seconds + self.stepper.compile_seconds - compiled_before
             for record, own in zip(records, losses, strict=True):
-                record.position = Position(start.epoch, tuple(own), seconds)
+                record.position = Position(start.epoch, tuple(own), seconds, compiling)
 
         seeds = [record.seed for record in records]
-        for batches in _prepared_ahead(self.sampler.epoch(seeds, start.epoch, len(start.losses))):
-            arguments = (self.learner, self.sampler.articles.catalogue, states, batches)
-            if (shape := tuple(map(np.shape, jax.tree.leaves(batches)))) not in self._shapes:
-                self._shapes.add(shape)
-                compile_step(*arguments)
-            states, loss = step_all(*arguments)
+        steps = self.stepper.epoch(states, seeds, start.epoch, len(start.losses))
+        for states, loss in steps:
             in_flight.append(loss)
             # Only older steps are awaited, so the device always has the next one queued.
             collect(leave=STEPS_AHEAD)
-            if self.observer.wants_checkpoint():
+            if self.observer.wants_checkpoint(between_epochs=False):
                 catch_up()
-                self.observer.checkpoint(records, states)
+                self.observer.checkpoint(states)
         catch_up()
         return states
 

@@ -1,9 +1,13 @@
-"""The optimiser, without its learning rate: that is each replica's own."""
+"""The optimiser. Its learning rate is each replica's own."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import optax
+from jax.typing import ArrayLike
+
+from nnr_jax.custom.identity import Custom
 
 OPTIMIZERS = ("adam", "adamw")
 SCHEDULES = ("constant", "cosine", "linear")
@@ -20,14 +24,28 @@ class Optimizer:
     warmup_steps: int = 0
     total_steps: int = 0
 
-    def build(self) -> optax.GradientTransformation:
-        """Gives the updates for a learning rate of 1."""
-        adam = optax.adam(self.multiplier)
-        if self.name == "adamw":
-            adam = optax.adamw(self.multiplier, weight_decay=self.weight_decay)
-        return (
-            optax.chain(optax.clip_by_global_norm(self.clip_norm), adam) if self.clip_norm else adam
-        )
+    @property
+    def has_own_rate(self) -> bool:
+        return isinstance(getattr(self.name, "part", None), optax.GradientTransformation)
+
+    def build(self, learning_rate: ArrayLike) -> optax.GradientTransformationExtraArgs:
+        def rate(step: jax.Array) -> ArrayLike:
+            return learning_rate * self.multiplier(step)
+
+        if isinstance(self.name, Custom):
+            given = self.name.part
+            if not self.has_own_rate:
+                # Some of optax's optimisers take no schedule.
+                is_constant = self.schedule == "constant" and not self.warmup_steps
+                given = given(learning_rate=learning_rate if is_constant else rate)
+            inner = _with_storable_state(optax.with_extra_args_support(given))
+        elif self.name == "adamw":
+            inner = optax.adamw(rate, weight_decay=self.weight_decay)
+        else:
+            inner = optax.adam(rate)
+        if self.clip_norm:
+            return optax.chain(optax.clip_by_global_norm(self.clip_norm), inner)
+        return inner
 
     def multiplier(self, step: jax.Array) -> jax.Array:
         decay_steps = max(self.total_steps - self.warmup_steps, 1)
@@ -40,3 +58,24 @@ class Optimizer:
             return decay(step)
         warmup = optax.linear_schedule(1 / (self.warmup_steps + 1), 1.0, self.warmup_steps)
         return optax.join_schedules([warmup, decay], [self.warmup_steps])(step)
+
+
+def _with_storable_state(inner: Any) -> optax.GradientTransformationExtraArgs:
+    """Keeps any random key in the state as plain numbers, which a checkpoint can hold."""
+
+    def is_key(leaf: Any) -> bool:
+        return jax.dtypes.issubdtype(jax.dtypes.result_type(leaf), jax.dtypes.prng_key)
+
+    def plain(state: Any) -> Any:
+        return jax.tree.map(lambda it: jax.random.key_data(it) if is_key(it) else it, state)
+
+    def update(gradients: Any, state: Any, params: Any, **extras: Any) -> tuple[Any, Any]:
+        state = jax.tree.map(
+            lambda like, it: jax.random.wrap_key_data(it) if is_key(like) else it,
+            jax.eval_shape(inner.init, params),
+            state,
+        )
+        updates, state = inner.update(gradients, state, params, **extras)
+        return updates, plain(state)
+
+    return optax.GradientTransformationExtraArgs(lambda params: plain(inner.init(params)), update)

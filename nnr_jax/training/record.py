@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-from nnr_jax.metrics import METRICS
-
 
 @dataclasses.dataclass(frozen=True)
 class Goal:
@@ -23,6 +21,7 @@ class Position:
     epoch: int = 1
     losses: tuple[float, ...] = ()
     seconds: float = 0.0
+    compile_seconds: float = 0.0
 
 
 @dataclasses.dataclass
@@ -59,4 +58,5 @@ class Record:
         return self.diverged or self.stopped_early or len(self.epochs) >= self.goal.epochs
 
     def valid_metrics(self) -> dict[str, float]:
-        return {name: self.best[f"valid_{name}"] if self.best else math.nan for name in METRICS}
+        row = self.best or {}
+        return {key.removeprefix("valid_"): row[key] for key in row if key.startswith("valid_")}

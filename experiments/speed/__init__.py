@@ -1,0 +1,1 @@
+"""What benchmark.py and accelerator_check.py time."""

@@ -1,0 +1,136 @@
+"""Times nnr-jax through its public interface."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import nnr_jax
+from speed.journal import peak_gigabytes
+
+FEW = 500
+# A CPU's step takes seconds and varies little. An accelerator's takes milliseconds.
+LEAST_SECONDS = 3
+
+
+def machine() -> dict[str, Any]:
+    """The best rate of a large matrix product, in the precision that runs use here."""
+    on_cpu = jax.default_backend() == "cpu"
+    matrix = jnp.ones((2048 if on_cpu else 8192,) * 2, jnp.float32 if on_cpu else jnp.bfloat16)
+    seconds = min(_seconds(lambda: (matrix @ matrix).block_until_ready()) for _ in range(8))
+    name = f"{jax.device_count()} of {jax.devices()[0].device_kind}, jax {jax.__version__}"
+    return {"name": name, "flops": jax.device_count() * 2 * len(matrix) ** 3 / seconds}
+
+
+def case(model: str, settings: dict, stages: Sequence[str], tables: str) -> dict[str, Any]:
+    """Rates are impressions a second, over all seeds. `tables` gets the data for the baseline."""
+    started = time.perf_counter()
+    setup = nnr_jax.prepare(nnr_jax.load_config(model, settings))
+    found: dict[str, Any] = {"load_s": time.perf_counter() - started}
+    found["parameters"] = sum(setup.parameters.values())
+    if "train" in stages:
+        found["train"], params = _train(setup, [0], LEAST_SECONDS)
+        found |= {"compile_s": setup.compile_seconds, "peak_gb": _peak()}
+        found["useful_flops"] = setup.useful_flops() / setup.config.train.batch_size
+        seeds, size = range(5), setup.seeds_at_once(range(5))
+        groups = [seeds[start : start + size] for start in seeds[::size]]
+        times = [len(it) / _train(setup, it, LEAST_SECONDS / len(groups))[0] for it in groups]
+        found |= {"train_5": len(seeds) / sum(times), "at_once": size, "peak_5_gb": _peak()}
+    else:
+        params = jax.jit(nnr_jax.init)(setup.model, 0).params
+    if "evaluate" in stages:
+        found |= _evaluate(setup, params, slow=(model, setup.config.fusion) == ("caum", "early"))
+    _export(setup, params, tables)
+    return found
+
+
+def epoch(model: str, settings: dict) -> dict[str, Any]:
+    """Two whole epochs of `train`, with validation, checkpoints and the test."""
+    config = nnr_jax.load_config(model, {**settings, "train.epochs": 2})
+    data = nnr_jax.load_data(config, quiet=True)
+    setup, started = nnr_jax.prepare(config, data), time.perf_counter()
+    run = nnr_jax.train(config, data=data, quiet=True)
+    whole = time.perf_counter() - started
+    second = run.history.query("epoch == 2")
+    epoch_s = ((second["train_seconds"] - second["compile_seconds"]) / second["replicas"]).sum()
+    params = jax.jit(nnr_jax.init)(setup.model, 0).params
+    warm = {
+        f"{split}_s": min(_seconds(setup.evaluate, params, split) for _ in range(2))
+        for split in ("valid", "test")
+    }
+    next(setup.batches())
+    host_s = sum(_seconds(list, setup.batches(seed)) for seed in config.seeds)
+    return {
+        "run_s": whole,
+        "epoch_s": epoch_s,
+        "host_s": host_s,
+        "seeds": len(config.seeds),
+        **warm,
+    }
+
+
+def quality(model: str, settings: dict) -> dict[str, Any]:
+    auc = nnr_jax.train(nnr_jax.load_config(model, settings), quiet=True).frame("valid")["auc"]
+    return {"auc": auc.mean(skipna=False), "spread": auc.std()}
+
+
+def _train(setup: nnr_jax.Setup, seeds: Sequence[int], seconds: float) -> tuple[float, Any]:
+    """Batch preparation counts. Compilation does not, nor does the first step of a shape."""
+    steps, size = setup.steps(seeds), setup.config.train.batch_size
+    total = len(setup.logs["train"].impressions)
+    sizes = itertools.cycle(np.diff([*range(0, total, size), total]))
+    ahead = 1 if jax.default_backend() == "cpu" else 20
+    done, spent = 0, 0.0
+    while spent < seconds:
+        compiled, started = setup.compile_seconds, time.perf_counter()
+        for _ in range(ahead):
+            states, losses = next(steps)
+        losses.block_until_ready()
+        count = sum(itertools.islice(sizes, ahead))
+        if setup.compile_seconds == compiled:
+            done, spent = done + count, spent + time.perf_counter() - started
+    return len(seeds) * done / spent, jax.tree.map(lambda array: array[0], states.params)
+
+
+def _evaluate(setup: nnr_jax.Setup, params: Any, *, slow: bool) -> dict[str, Any]:
+    first = FEW if slow and jax.default_backend() == "cpu" else None
+    count = len(setup.logs["test"].impressions.times[:first])
+    cold, warm = (_seconds(setup.evaluate, params, "test", first) for _ in range(2))
+    with tempfile.TemporaryDirectory() as folder:
+        writing = _seconds(setup.predict, params, Path(folder, "prediction.zip"), "test", first)
+    return {"evaluate_compile_s": cold - warm, "evaluate": count / warm, "predict": count / writing}
+
+
+def _export(setup: nnr_jax.Setup, params: Any, path: str) -> None:
+    arrays: dict[str, Any] = {"batch_size": setup.config.train.batch_size}
+    arrays |= {f"table/{name}": table.shape for name, table in params["embeddings"].items()}
+    for name in ("train", "test"):
+        log, shown = setup.logs[name], setup.logs[name].impressions
+        columns = {
+            **{f"field/{field}": ids for field, ids in log.articles.fields.items()},
+            "users": log.user_ids,
+            "history": shown.history.padded(setup.config.data.history_length),
+            "mask": shown.history.mask(setup.config.data.history_length),
+            "offsets": shown.candidates.offsets,
+            "candidates": shown.candidates.values,
+            "labels": shown.labels.values,
+        }
+        arrays |= {f"{name}/{key}": value for key, value in columns.items()}
+    np.savez(path, **arrays)
+
+
+def _seconds(action: Callable, *arguments: Any) -> float:
+    started = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - started
+
+
+def _peak() -> float:
+    stats = jax.local_devices()[0].memory_stats()
+    return stats["peak_bytes_in_use"] / 1e9 if stats else peak_gigabytes()

@@ -1,0 +1,228 @@
+"""The paper's models in ordinary PyTorch, at the paper's sizes. Every mention is encoded."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+TABLE_OF = {
+    **{"title": "words", "category": "categories", "subcategory": "categories"},
+    **{"entities": "entities", "word_entities": "entities", "word_contexts": "contexts"},
+}
+WIDTHS = {"nrms": 300, "mins": 300, "lstur_ini": 900, "lstur_con": 900}
+
+
+def pool(steps: Tensor, logits: Tensor, mask: Tensor) -> Tensor:
+    weights = logits.masked_fill(~mask, -1e4).softmax(-1)
+    return torch.bmm(weights[:, None], steps)[:, 0]
+
+
+def network(inputs: int, hidden: int, activation: nn.Module) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden), activation, nn.Linear(hidden, 1), nn.Flatten(-2)
+    )
+
+
+class Additive(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.importance = network(width, 200, nn.Tanh())
+
+    def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
+        logits = self.importance(steps)
+        return pool(steps, logits, torch.ones_like(logits).bool() if mask is None else mask)
+
+
+class Personal(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        layers = (nn.Linear(50, 200), nn.ReLU(), nn.Dropout(0.2), nn.Linear(200, 400), nn.Tanh())
+        self.query = nn.Sequential(nn.Dropout(0.2), *layers)
+
+    def forward(self, steps: Tensor, mask: Tensor, user: Tensor) -> Tensor:
+        return pool(steps, torch.bmm(steps, self.query(user)[..., None])[..., 0], mask)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, inputs: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.project = heads, nn.Linear(inputs, 3 * width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
+        parts = self.project(steps).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(*parts, mask[:, None, None])
+        return self.output(attended.transpose(1, 2).flatten(2))
+
+
+class Cnn(nn.Conv1d):
+    def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
+        return super().forward(steps.transpose(1, 2)).transpose(1, 2).relu()
+
+
+class Text(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers, self.drop = nn.ModuleList(layers), nn.Dropout(0.2)
+
+    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
+        for layer in self.layers:
+            steps = layer(self.drop(steps), mask)
+        return steps
+
+
+class News(nn.Module):
+    def __init__(self, model: str, words: int, entities: int) -> None:
+        super().__init__()
+        self.model, width = model, 300 if model in WIDTHS else 400
+        if model == "npa":
+            self.title, self.personal = Text(Cnn(words, 400, 3, padding=1)), Personal()
+        elif model == "dkn":
+            self.transform = nn.Linear(entities, words)
+            self.cnns = nn.ModuleList(Cnn(3 * words, 100, window) for window in range(1, 5))
+        elif model == "caum":
+            self.title = Text(SelfAttention(words, 300, 20), Additive(300))
+            self.entities = Text(SelfAttention(entities, 100, 20), Additive(100))
+            self.category, self.join = nn.Linear(100, 100), nn.Linear(500, 400)
+        elif model in ("nrms", "mins"):
+            self.title = Text(SelfAttention(words, 300, 15), Additive(300))
+        else:
+            more = [SelfAttention(400, 400, 20)] if model == "cennewsrec" else []
+            self.title = Text(Cnn(words, width, 3, padding=1), *more, Additive(width))
+        if model in ("naml", "mins"):
+            self.categories = nn.ModuleList(nn.Linear(100, width) for _ in range(2))
+            self.views = Additive(width)
+
+    def forward(self, article: Mapping[str, tuple[Tensor, Tensor]], user: Tensor) -> Tensor:
+        words, mask = article["title"]
+        if self.model == "dkn":
+            known = [
+                self.transform(article[f"word_{it}"][0]).tanh() for it in ("entities", "contexts")
+            ]
+            steps = torch.cat([words, *known], -1)
+            return torch.cat([cnn(steps).amax(1) for cnn in self.cnns], -1)
+        title = self.title(words, mask)
+        labels = [article[it][0][:, 0] for it in ("category", "subcategory") if it in article]
+        if self.model == "npa":
+            return self.personal(self.title.drop(title), mask, user)
+        if self.model == "caum":
+            views = [title, self.entities(*article["entities"]), self.category(labels[0]).relu()]
+            return self.join(torch.cat(views, -1))
+        if self.model in ("naml", "mins"):
+            views = [dense(it).relu() for dense, it in zip(self.categories, labels, strict=True)]
+            return self.views(torch.stack([title, *views], 1))
+        return torch.cat([title, *labels], -1)
+
+
+class User(nn.Module):
+    def __init__(self, model: str) -> None:
+        super().__init__()
+        self.model, width = model, WIDTHS.get(model, 400)
+        if heads := {"nrms": 15, "cennewsrec": 20, "mins": 6, "caum": 20}.get(model):
+            self.context = SelfAttention(width, width, heads)
+        if model in ("naml", "nrms", "cennewsrec", "mins"):
+            self.attention = Additive(width)
+        if state := {"lstur_ini": 900, "lstur_con": 450, "cennewsrec": 400}.get(model):
+            self.gru = nn.GRU(width, state, batch_first=True)
+        if model == "npa":
+            self.personal = Personal()
+        if model == "cennewsrec":
+            self.terms = Additive(width)
+        if model == "mins":
+            self.grus = nn.ModuleList(nn.GRU(50, 50, batch_first=True) for _ in range(6))
+        if model == "dkn":
+            self.weigh, self.rate = network(800, 16, nn.ReLU()), network(800, 16, nn.ReLU())
+        if model == "caum":
+            self.local, self.mix, self.join, self.hidden = (
+                nn.Linear(inputs, 400) for inputs in (1600, 800, 800, 800)
+            )
+            self.weigh, self.drop = network(400, 256, nn.Tanh()), nn.Dropout(0.2)
+
+    def forward(self, clicks: Tensor, mask: Tensor, user: Tensor, candidate: Tensor) -> Tensor:
+        match self.model:
+            case "npa":
+                return self.personal(clicks, mask, user)
+            case "naml":
+                return self.attention(clicks, mask)
+            case "nrms":
+                return self.attention(self.context(clicks, mask), mask)
+            case "lstur_ini":
+                return self._final(clicks, mask, user[None])
+            case "lstur_con":
+                return torch.cat([self._final(clicks, mask), user], -1)
+            case "cennewsrec":
+                older = (mask.sum(1, keepdim=True) - 20).clamp(min=0)
+                recent = older + torch.arange(20, device=mask.device)
+                short = self._final(
+                    clicks.take_along_dim(recent[..., None], 1), mask.gather(1, recent)
+                )
+                long = self.attention(self.context(clicks, mask), mask)
+                return self.terms(torch.stack([long, short], 1))
+            case "mins":
+                channels = zip(self.grus, self.context(clicks, mask).chunk(6, -1), strict=True)
+                return self.attention(torch.cat([gru(it)[0] for gru, it in channels], -1), mask)
+        candidate = candidate[:, None].expand_as(clicks)
+        if self.model == "dkn":
+            return pool(clicks, self.weigh(torch.cat([candidate, clicks], -1)), mask)
+        clicks, candidate = self.drop(clicks), self.drop(candidate)
+        around = functional.pad(clicks, (0, 0, 1, 1))
+        local = self.local(torch.cat([around[:, :-2], clicks, around[:, 2:], candidate], -1))
+        attended = self.context(self.mix(torch.cat([candidate, clicks], -1)), mask)
+        clicks = self.join(self.drop(torch.cat([local, attended], -1)))
+        return pool(
+            clicks, self.weigh(self.hidden(torch.cat([clicks, candidate], -1)).tanh()), mask
+        )
+
+    def _final(self, clicks: Tensor, mask: Tensor, start: Tensor | None = None) -> Tensor:
+        lengths = mask.sum(1).cpu()
+        packed = nn.utils.rnn.pack_padded_sequence(clicks, lengths, True, enforce_sorted=False)
+        return self.gru(packed, start)[1][0]
+
+
+class Recommender(nn.Module):
+    def __init__(self, model: str, fusion: str, tables: Mapping[str, tuple[int, int]]) -> None:
+        super().__init__()
+        self.tables = nn.ModuleDict({name: nn.Embedding(*size) for name, size in tables.items()})
+        self.news = News(model, tables["words"][1], tables.get("entities", (0, 0))[1])
+        self.user = User(model) if fusion == "early" else None
+        self.aware = fusion == "early" and model in ("dkn", "caum")
+        self.cacheable = not self.aware and model != "npa"
+
+    def encode_news(self, fields: Mapping[str, Tensor], users: Tensor) -> Tensor:
+        article = {
+            name: (self._look_up(TABLE_OF[name], ids), _never_empty(ids != 0))
+            for name, ids in fields.items()
+        }
+        return self.news(article, self._user_vectors(users) if self.news.model == "npa" else users)
+
+    def encode_users(self, clicks: Tensor, mask: Tensor, users: Tensor, shown: Tensor) -> Tensor:
+        mask = _never_empty(mask)
+        if self.user is None:
+            return (clicks * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return self.user(clicks, mask, self._user_vectors(users), shown)
+
+    def forward(self, fields: Mapping[str, Tensor], batch: Mapping[str, Tensor]) -> Tensor:
+        """A score for each of the batch's `candidates`, whose impressions are its `owners`."""
+        mask, users, owners = batch["mask"], batch["users"], batch["owners"]
+        mentions = torch.cat([batch["history"][mask], batch["candidates"]])
+        readers = torch.cat([users[:, None].expand_as(mask)[mask], users[owners]])
+        vectors = self.encode_news({name: ids[mentions] for name, ids in fields.items()}, readers)
+        clicks = vectors.new_zeros(*mask.shape, vectors.shape[-1])
+        clicks[mask], shown = vectors[: -len(owners)], vectors[-len(owners) :]
+        if not self.aware:
+            return (self.encode_users(clicks, mask, users, shown)[owners] * shown).sum(-1)
+        readers = self.encode_users(clicks[owners], mask[owners], users[owners], shown)
+        if self.user and self.user.model == "dkn":
+            return self.user.rate(torch.cat([shown, readers], -1))
+        return (readers * shown).sum(-1)
+
+    def _user_vectors(self, ids: Tensor) -> Tensor:
+        return next((self._look_up(it, ids) for it in self.tables if it.startswith("users")), ids)
+
+    def _look_up(self, table: str, ids: Tensor) -> Tensor:
+        return self.tables[table](ids.clamp(max=self.tables[table].num_embeddings - 1))
+
+
+def _never_empty(mask: Tensor) -> Tensor:
+    return mask | (torch.arange(mask.shape[1], device=mask.device) == 0)

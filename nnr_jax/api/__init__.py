@@ -1,0 +1,1 @@
+"""The calls that `nnr_jax` exports, and that the command uses too."""

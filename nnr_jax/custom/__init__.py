@@ -1,0 +1,1 @@
+"""The user's own modules, objectives, metrics and optimisers."""

@@ -1,0 +1,36 @@
+"""Matplotlib figures without pyplot's global state."""
+
+import io
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib
+from matplotlib import figure
+
+Arguments = ParamSpec("Arguments")
+Drawn = TypeVar("Drawn")
+BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
+STYLE: Any = {
+    "text.parse_math": False,  # Names are the user's text.
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+class Figure(figure.Figure):
+    def _repr_png_(self) -> bytes:
+        return self.as_bytes("png")
+
+    def as_bytes(self, kind: str) -> bytes:
+        buffer = io.BytesIO()
+        # Tick labels are made only now.
+        styled(self.savefig)(buffer, format=kind)
+        return buffer.getvalue()
+
+
+def styled(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn]:
+    return matplotlib.rc_context(STYLE)(draw)

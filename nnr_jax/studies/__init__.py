@@ -1,0 +1,1 @@
+"""A grid of runs that share their data and one folder."""

@@ -1,0 +1,60 @@
+"""Spreads replicas over devices, and a replica's batch over the devices that are left."""
+
+import math
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from nnr_jax.batching.sampler import TrainingBatch
+
+Tree = TypeVar("Tree")
+REPLICAS, ROWS = "replicas", "rows"
+
+
+def devices_each(replicas: int) -> int:
+    """How many devices share a replica's batch."""
+    return jax.device_count() // math.gcd(replicas, jax.device_count())
+
+
+def even_count(replicas: int) -> int:
+    """The most of these replicas that divide the devices, or are divided by them."""
+    devices = jax.device_count()
+    return max(n for n in range(1, replicas + 1) if n % devices == 0 or devices % n == 0)
+
+
+def sharding(replicas: int, *axes: str) -> NamedSharding | None:
+    if jax.device_count() == 1:
+        return None
+    grid = np.array(jax.devices()).reshape(-1, devices_each(replicas))
+    mesh = Mesh(grid, (REPLICAS, ROWS), axis_types=(AxisType.Auto, AxisType.Auto))
+    return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+def constrain(tree: Tree, replicas: int, *axes: str) -> Tree:
+    """Inside `jit`."""
+    target = sharding(replicas, *axes)
+    return jax.lax.with_sharding_constraint(tree, target) if target else tree
+
+
+def place(tree: Tree, replicas: int, *axes: str) -> Tree:
+    """Every process holds the same arrays, and gives its devices their share."""
+    if (target := sharding(replicas, *axes)) is None:
+        return jax.device_put(tree)
+
+    def share(array: Any) -> jax.Array:
+        return jax.make_array_from_callback(array.shape, target, array.__getitem__)
+
+    return jax.tree.map(share, jax.device_get(tree))
+
+
+def place_batches(batches: TrainingBatch) -> TrainingBatch:
+    replicas = len(batches.mask)
+    lists = place((batches.lists, batches.mask), replicas, REPLICAS)
+    return TrainingBatch(place(batches.batch, replicas, REPLICAS, ROWS), *lists)
+
+
+def local(tree: Tree) -> Tree:
+    """One device's copy of arrays that every device holds whole."""
+    return jax.tree.map(lambda array: array.addressable_data(0), tree)

@@ -1,0 +1,52 @@
+"""Counts the matrix products that a training step cannot do without."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from nnr_jax.batching.batch import Batch, Mentions, Pairs, Users
+from nnr_jax.batching.sampler import Sampler
+from nnr_jax.data.tables import PADDING
+from nnr_jax.models.build import abstract_params
+from nnr_jax.models.recommender import Recommender
+
+
+def useful_flops(model: Recommender, sampler: Sampler) -> float:
+    """Forward and backward, for a batch whose titles and histories all have their mean length."""
+    batch, catalogue = next(sampler.draws(0, 1)).batch, sampler.articles.catalogue
+    articles = np.concatenate(batch.articles)
+    titles = np.asarray(catalogue.fields.get("title", np.ones((articles.max() + 1, 1))))[articles]
+    clicks = np.concatenate([users.mask.sum(axis=1) for users in batch.users])
+    pairs = sum(len(group.users) for group in batch.pairs)
+    mentions = sum(len(group.users) for group in batch.mentions)
+
+    def rows(*shape: int) -> np.ndarray:
+        return np.zeros(shape, np.int32)
+
+    history = rows(len(clicks), round(clicks.mean()))
+    users = Users(rows(len(clicks)), rows(len(clicks)), history, history == 0)
+    mentioned = (Mentions(rows(mentions), rows(mentions)),)
+    even = Batch((articles,), mentioned, (users,), (Pairs(rows(pairs), rows(pairs)),))
+    length = max(1, round((titles != PADDING).sum(axis=1).mean()))
+
+    def total(params: Any) -> jax.Array:
+        cut = dataclasses.replace(catalogue, lengths=(length,))
+        scored: Any = model.apply({"params": params}, cut, even)
+        return scored.scores.sum()
+
+    return _products(jax.make_jaxpr(jax.grad(total))(abstract_params(model)).jaxpr)
+
+
+def _products(program: Jaxpr) -> float:
+    flops = 0.0
+    for step in program.eqns:
+        if step.primitive.name == "dot_general":
+            (summed, _), _ = step.params["dimension_numbers"]
+            left, result = (it.aval.shape for it in (step.invars[0], step.outvars[0]))  # type: ignore[attr-defined]
+            flops += 2 * math.prod(result) * math.prod(left[axis] for axis in summed)
+        flops += step.params.get("length", 1) * sum(map(_products, jaxprs_in_params(step.params)))
+    return flops

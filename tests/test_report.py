@@ -1,0 +1,202 @@
+"""Reports on workdirs whose results are made up, so that no training is needed."""
+
+import html.parser
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import behavior_row, news_row, write_folder
+
+import nnr_jax
+from nnr_jax.config.resolving import resolve
+from nnr_jax.data.download import mind_split
+from nnr_jax.data.mind import read_folder
+from nnr_jax.metrics import METRICS, PER_IMPRESSION
+from nnr_jax.references import reference_scores
+from nnr_jax.reporting import questions
+from nnr_jax.reporting.cells import into_cells
+from nnr_jax.reporting.finding import find
+from nnr_jax.reporting.intervals import Sample
+from nnr_jax.reporting.published import table2
+from nnr_jax.results import Results
+from nnr_jax.storage.workdir import Workdir
+
+HOSTILE = "=1+1<script>alert(1)</script>|a_b&%$^~{x}\\[*"
+USERS = 200
+
+
+def made_up(path, auc=0.6, diverged=(), context=(), test="same", spread=0.001, **settings):
+    config = resolve(nnr_jax.load_config("nrms", {"seeds": (0, 1, 2, 3, 4), **settings}))
+    random, store = np.random.default_rng(list(path.name.encode())), Workdir(path)
+    store.start(config, {"train": [{"news.tsv": "same"}], "test": [{"news.tsv": test}]})
+    tables = [
+        pd.DataFrame(
+            {"user": np.arange(USERS).astype(str), "history_length": np.arange(USERS) % 70}
+        ).assign(**dict.fromkeys(PER_IMPRESSION, auc + random.normal(0, spread, USERS)), seed=seed)
+        for seed in config.seeds
+    ]
+    means = {name: [table["auc"].mean() for table in tables] for name in METRICS}
+    count = len(config.seeds)
+    results = Results(
+        list(config.seeds), [1] * count, [], {"valid": means, "test": means}, {}, False
+    )
+    store.save_results(results.without(diverged), tables)
+    store.save_context({"parameters": {"embeddings": 5, "news": 3, "user": 1}, **dict(context)})
+    return path
+
+
+def rows(report, table="results"):
+    return {tuple(row[:2]): row[2:] for row in report.tables[table].rows}
+
+
+def test_a_folder_of_runs_answers_the_three_questions(tmp_path):
+    for model, fusion, auc in [
+        ("nrms", "early", 0.6),
+        ("nrms", "late", 0.63),
+        ("caum", "early", 0.58),
+    ]:
+        for objective in ("ce", "scl"):
+            name = f"{model}/{model}-{fusion}-{objective}"
+            made_up(tmp_path / name, auc, model=model, fusion=fusion, objective=objective)
+    report = nnr_jax.report(tmp_path)
+    overall = report.effects.query("subject == 'all'")
+    assert overall["verdict"].tolist() == ["better", "equivalent", "worse"]
+    assert overall["estimate"].tolist() == pytest.approx([0.03, 0, -0.02], abs=1e-3)
+    assert list(rows(report)) == [("NRMS", "early"), ("NRMS", "late"), ("CAUM", "early")]
+    assert rows(report)["NRMS", "late"][:2] == ["63.0 ± 0.0"] * 2
+    assert not report.notes
+
+
+def test_all_intervals_together_keep_the_error_rate(tmp_path):
+    for model in ("nrms", "naml", "dkn"):
+        for fusion in ("early", "late"):
+            made_up(tmp_path / f"{model}-{fusion}", model=model, fusion=fusion)
+    cells, random = into_cells(find([tmp_path], print), print), np.random.default_rng(0)
+    compare = nnr_jax.load_config("nrms", {"compare.error_rate": 0.2, "compare.margin": 0}).compare
+
+    def without_effect():
+        seeds = random.normal(size=5)
+        return Sample(
+            seeds.mean(), pd.Series(seeds - seeds.mean()) / 20**0.5, pd.Series([0.0, 0.0])
+        )
+
+    def errs():
+        effects = questions.answer({cell: without_effect() for cell in cells}, compare)
+        assert len(effects) == 5
+        return any(it.difference.verdict != "undecided" for it in effects)
+
+    # Uncorrected, more than half of the reports would err.
+    assert 0.1 < np.mean([errs() for _ in range(200)]) < 0.25
+
+
+def test_runs_that_differ_in_seeds_alone_are_one_cell_and_survivors_are_counted(tmp_path):
+    made_up(tmp_path / "a", 0.6, seeds=(0, 1), diverged=[1])
+    made_up(tmp_path / "b", 0.7, seeds=(2,))
+    report = nnr_jax.report(tmp_path)
+    assert rows(report)["NRMS", "early"][::4] == ["65.0 ± 7.1", "2/3"]
+    assert report.results["status"].tolist() == ["finished", "diverged", "finished"]
+
+
+def test_only_like_is_compared_with_like(tmp_path):
+    made_up(tmp_path / "early", 0.6)
+    made_up(tmp_path / "late", 0.62, fusion="late")
+    made_up(tmp_path / "late-faster", 0.9, fusion="late", **{"train.learning_rate": 0.5})
+    made_up(tmp_path / "late-elsewhere", 0.1, fusion="late", test="other")
+    report = nnr_jax.report(tmp_path)
+    assert report.effects["estimate"].tolist() == pytest.approx([0.02], abs=1e-3)
+    assert len(rows(report)) == 4
+    with pytest.raises(nnr_jax.InputError, match="different data"):
+        nnr_jax.compare(tmp_path / "late-elsewhere", tmp_path / "early")
+    assert nnr_jax.compare(tmp_path / "early", tmp_path / "late").verdict == "worse"
+
+
+def test_a_setting_that_may_confound_a_comparison_is_named(tmp_path):
+    made_up(tmp_path / "early")
+    made_up(tmp_path / "late", fusion="late", **{"train.epochs": 3})
+    assert "train.epochs" in nnr_jax.report(tmp_path).notes[0]
+
+
+# The mean gain in MRR of late fusion over the eight news encoders, worked out from Table 2.
+@pytest.mark.parametrize(("split", "gain"), [("MINDsmall", 1.3875), ("MINDlarge", 0.8375)])
+def test_published_values_and_effects_come_from_table2(split, gain, tmp_path):
+    for model, fusion, objective in table2().loc[split].index:
+        if (model, fusion) != ("lstur_con", "late"):
+            axes = {"model": model, "fusion": fusion, "objective": objective, "seeds": (0, 1)}
+            made_up(
+                tmp_path / f"{model}-{fusion}-{objective}", context={"mind_split": split}, **axes
+            )
+    report = nnr_jax.report(tmp_path)
+    expected = {
+        "MINDsmall": ["52.6 ± 1.3", "59.9 ± 0.6"],
+        "MINDlarge": ["54.6 ± 1.4", "62.8 ± 0.7"],
+    }
+    assert rows(report, "paper")["NRMS, published", "early"][:2] == expected[split]
+    assert "sigmoid" in report.tables["paper"].caption
+    assert float(report.tables["published_effects"].rows[0][4]) == pytest.approx(gain, abs=0.006)
+
+
+def test_other_data_gets_no_published_values(tmp_path):
+    assert mind_split({"train": 153_727, "test": 70_938}) == "MINDsmall"
+    assert mind_split({"train": 153_726, "test": 70_938}) is None
+    made_up(tmp_path / "run", context={"mind_split": None})
+    assert list(rows(nnr_jax.report(tmp_path), "paper")) == [("NRMS", "early")]
+
+
+def test_unfinished_and_damaged_runs_do_not_stop_a_report(tmp_path, command):
+    made_up(tmp_path / "done")
+    (made_up(tmp_path / "running", fusion="late") / "results.json").unlink()
+    (made_up(tmp_path / "damaged", model="naml") / "config.json").write_text("{")
+    status, printed, _ = command("report", "--workdir", tmp_path)
+    assert status == 0
+    assert "5 finished, 5 unfinished" in printed
+    assert "config.json is damaged" in printed
+    assert "no run and no study" in command("report", "--workdir", tmp_path / "plots")[2]
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile") / "<img src=x>"
+    for fusion in ("early", "late"):
+        path = made_up(folder / fusion, fusion=fusion)
+        config = Workdir(path).config()
+        config.train.optimizer = f"{HOSTILE}#0123456789ab"
+        (path / "config.json").write_text(config.to_json())
+    nnr_jax.report(folder, folder)
+    return folder
+
+
+def test_names_stay_text_and_the_page_needs_nothing_else(hostile):
+    tags, texts, parser = [], [], html.parser.HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed((hostile / "report.html").read_text())
+    assert f"NRMS (train.optimizer={HOSTILE})" in texts
+    assert hostile.name in texts
+    assert not {"script", "link"} & {tag for tag, _ in tags}
+    assert {it["src"][:5] for _, it in tags if "src" in it} == {"data:"}
+    assert pd.read_csv(hostile / "results.csv")["train.optimizer"][0].startswith("'=1+1")
+    lines = (hostile / "table.md").read_text().replace("\\|", "").splitlines()
+    assert len({line.count("|") for line in lines[2:6]}) == 1
+    assert "<script>" not in lines[4]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(hostile):
+    paper = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    paper += r"\begin{document}\input{table.tex}\end{document}"
+    (hostile / "paper.tex").write_text(paper)
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=hostile, check=True, input=b"")
+    assert (hostile / "paper.pdf").exists()
+
+
+def test_reference_rankings(tmp_path):
+    news = [news_row("N1", "a", "sport"), news_row("N2", "b", "sport"), news_row("N3", "c", "food")]
+    clicks = [behavior_row(n, "N1", "N2-0 N3-1 N1-1") for n in (1, 2)]
+    train = read_folder(write_folder(tmp_path / "train", news, clicks), 50)
+    news[0] = news_row("N1", "another article under the same id", "sport")
+    shown = [behavior_row(1, "N1 N2 N3", "N1-0 N2-1 N3-0"), behavior_row(2, "", "N3-1 N2-0")]
+    scores = reference_scores(train, read_folder(write_folder(tmp_path / "test", news, shown), 50))
+    assert scores["popularity"].tolist() == [0, 0, 2, 2, 0]
+    assert scores["category match"].tolist() == [2, 2, 1, 0, 0]
