@@ -4,8 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from helpers import ONE_GROUP, config_file, tiny_config, tiny_study
+from helpers import ONE_GROUP, TINY_SETTINGS, config_file, tiny_config, tiny_study
+
+import nnr_jax
+from nnr_jax.models.recipes import RECIPES
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 pytestmark = pytest.mark.xdist_group("studies")
@@ -69,3 +73,54 @@ def test_the_slurm_job_takes_one_row(tmp_path):
     printed = subprocess.check_output(words, env=os.environ | job, cwd=tmp_path, text=True)
     assert "2 cells of 34" in printed
     assert "caum-late-scl" in printed
+
+
+def script(name, *words):
+    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    words = [sys.executable, EXPERIMENTS / name, *map(str, words)]
+    return subprocess.run(words, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_the_benchmark_times_both_sides_and_goes_on_where_it_stopped(tmp_path):
+    pytest.importorskip("torch")
+    data = tiny_config().data
+    words = (
+        tmp_path,
+        f"--train={data.train}",
+        f"--test={data.test}",
+        "--models=nrms",
+        "--fusions=late",
+    )
+    assert "goes on from here" in script("benchmark.py", *words, "--minutes=-1").stderr
+    first = script("benchmark.py", *words)
+    assert first.returncode == 0, first.stderr
+    assert script("benchmark.py", *words, "--minutes=-1").stdout == first.stdout
+    row = pd.read_csv(tmp_path / "benchmark.csv").iloc[0]
+    assert (row[["train", "train_5", "useful", "predict", "times_torch_cached"]] > 0).all()
+
+
+@pytest.mark.parametrize("model", RECIPES)
+def test_the_baseline_has_our_models_sizes(model, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    from speed.torch_models import Recommender
+
+    data = {f"data.{key}": tiny_config().data[key] for key in ("train", "word_vectors")}
+    setup = nnr_jax.prepare(nnr_jax.load_config(model, data))
+    tables = {it.name: (it.size, it.width) for it in setup.model.learner.model.tables}
+    theirs = sum(it.numel() for it in Recommender(model, "early", tables).parameters())
+    assert theirs == pytest.approx(sum(setup.parameters.values()), rel=0.005)
+
+
+@pytest.mark.slow
+def test_the_accelerator_check_runs_to_its_summary(tmp_path):
+    tiny = tiny_config({"train.epochs": 1, **ONE_GROUP})
+    keys = (*TINY_SETTINGS, "data.train", "data.test", "data.word_vectors")
+    settings = [f"{key}={tiny[key]}" for key in keys]
+    done = script(
+        "accelerator_check.py", tmp_path, "--models=nrms", "--minutes=60", "--set", *settings
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Table 2, projected" in done.stdout
+    assert done.stdout.split()[-1] == "True"

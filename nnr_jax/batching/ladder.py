@@ -17,7 +17,7 @@ class Ladder:
     def fit(cls, needs: np.ndarray) -> "Ladder":
         """From the tight shapes of some batches, one to a row."""
         # A freak batch gets a shape of its own, and must not widen all the others.
-        needs = np.minimum(needs, 3 * np.median(needs, axis=0) + 8)
+        needs = np.minimum(needs, 3 * np.quantile(needs, 0.95, axis=0) + 8)
         mean, spread = needs.mean(axis=0), needs.std(axis=0) + 0.5
         usual, roomy = (np.ceil(mean + margin * spread) for margin in (USUAL_MARGIN, ROOMY_MARGIN))
         return cls(usual.astype(int), roomy.astype(int))
@@ -25,9 +25,8 @@ class Ladder:
     @classmethod
     def fit_pooled(cls, needs: np.ndarray) -> "Ladder":
         """For length groups that `fill` up, and so share one margin."""
-        this_long_or_longer = needs[:, ::-1].cumsum(axis=1)
-        totals = cls.fit(this_long_or_longer)
-        reached = np.maximum.accumulate(totals.usual).clip(max=this_long_or_longer.max())
+        totals = cls.fit(needs[:, ::-1].cumsum(axis=1))  # of the rows this long or longer
+        reached = np.maximum.accumulate(totals.usual).clip(max=totals.usual[-1])
         usual = np.diff(reached, prepend=0).clip(min=1)[::-1]
         return cls(usual, usual + (totals.roomy - totals.usual)[::-1])
 

@@ -102,10 +102,13 @@ class Sampler:
         filled = (entries[:titles], pairs if self._grouping.candidate_aware else users)
         pooled = [Ladder.fit_pooled(own[:, groups]) for groups in filled]
         room = Room(*(it.usual for it in pooled))
-        ladder = Ladder.fit(self._needs(room))
+        needs = self._needs(room)
+        # A shortest group is mostly left empty, but must have room for the rows that are its own.
+        shortest = [*entries[: -2 * histories : titles], users[0], pairs[0]]
+        needs[:, shortest] = own[:, shortest]
+        ladder = Ladder.fit(needs)
         for groups, it in zip(filled, pooled, strict=True):
-            ladder.usual[groups[1:]] = it.usual[1:]
-            ladder.roomy[groups] = np.maximum(it.roomy, ladder.roomy[groups])
+            ladder.usual[groups], ladder.roomy[groups] = it.usual, it.roomy
         return room, ladder
 
     def _needs(self, room: Room) -> np.ndarray:

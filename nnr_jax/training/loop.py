@@ -130,8 +130,8 @@ class Trainer:
 
 
 def _prepared_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    with ThreadPoolExecutor(1) as worker:
-        ready = collections.deque(worker.submit(next, items, None) for _ in range(STEPS_AHEAD))
-        while (item := ready.popleft().result()) is not None:
-            ready.append(worker.submit(next, items, None))
-            yield item
+    worker = ThreadPoolExecutor(1)  # Its thread ends when this generator is dropped.
+    ready = collections.deque(worker.submit(next, items, None) for _ in range(STEPS_AHEAD))
+    while (item := ready.popleft().result()) is not None:
+        ready.append(worker.submit(next, items, None))
+        yield item

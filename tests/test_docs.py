@@ -1,0 +1,106 @@
+"""The tour, and every example in the README and the docs. The examples run at a tiny size."""
+
+import re
+import runpy
+import shlex
+import shutil
+import zipfile
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from helpers import ONE_GROUP, TINY, TINY_SETTINGS
+
+from nnr_jax.config import loading
+from nnr_jax.data import synthetic
+from nnr_jax.data.download import DATASETS, GLOVE
+from nnr_jax.studies import running
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These set up or test the project, or start scripts that have tests of their own.
+OTHER_PROGRAMS = ("make", "source", "python")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """Shrinks every config, and puts tiny logs where downloads would be."""
+
+    def shrunk(source, read=loading._read):
+        config, settings = loading.complete(read(source)), TINY_SETTINGS | ONE_GROUP
+        settings |= {"seeds": (0, 1), "train.seeds_at_once": 1, "train.epochs": 1}
+        if loading.is_study(config):
+            settings = {f"base.{key}": value for key, value in settings.items()}
+            settings |= {"models": ("naml",), "fusions": ("late",), "temperatures": (0.1, 0.2)}
+        return loading.load_config(config, settings)
+
+    monkeypatch.setattr(loading, "_read", shrunk)
+    monkeypatch.setattr(running, "COMPILED", ())
+    for size in synthetic.SIZES:
+        monkeypatch.setitem(synthetic.SIZES, size, TINY)
+    monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    root = synthetic.cached(TINY)
+    for source in DATASETS.values():
+        for role in source.files:
+            folder = root / ("train" if role == "train" else "test")
+            shutil.copy(shutil.make_archive(source.path(role).with_suffix(""), "zip", folder), ".")
+    with zipfile.ZipFile(GLOVE.path("word_vectors"), "w") as archive:
+        archive.write(root / synthetic.WORD_VECTORS, "glove.txt")
+    return root
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [it for it in PAGES if blocks(it, "sh")], ids=lambda it: it.stem)
+def test_the_commands_work(page, tiny, command):
+    stand_ins = {"train=DIR": f"train={tiny / 'train'}", "=DIR": f"={tiny / 'test'}"}
+    stand_ins |= {
+        "=FILE": f"={tiny / synthetic.WORD_VECTORS}",
+        "=MODEL": "=naml",
+        "=FUSION": "=late",
+    }
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        for placeholder, value in stand_ins.items():
+            line = line.replace(placeholder, value)
+        program, *words = shlex.split(line, comments=True)
+        if program not in OTHER_PROGRAMS:
+            status, _, errors = command(*words, *["--accept-licence"] * (words[0] == "download"))
+            assert (program, status) == ("nnr-jax", 0), (line, errors)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [it for it in PAGES if blocks(it, "python")], ids=lambda it: it.stem
+)
+def test_the_python_works(page, tiny, command):
+    Path("example.py").write_text("\n".join(blocks(page, "python")))
+    names = runpy.run_path("example.py")
+    if "get_config" in names:
+        assert command("train", "--config=example.py")[0] == 0
+    else:
+        assert "nnr_jax" in names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda it: it.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in titles]
+
+
+@pytest.mark.slow
+def test_the_tour_ends_with_an_interval(tmp_path):
+    tour = nbformat.read(ROOT / "experiments/tour.ipynb", 4)
+    nbclient.execute(tour, cwd=tmp_path)
+    shown = [it.get("data", {}) for cell in tour.cells for it in cell.get("outputs", ())]
+    assert sum("image/png" in it for it in shown) == 2
+    assert any("application/vnd.jupyter.widget-view+json" in it for it in shown)
+    assert re.fullmatch(r"[+-]0\.\d+ \[[+-]0\.\d+, [+-]0\.\d+\]: \w+", shown[-1]["text/plain"])
