@@ -1,6 +1,7 @@
 """The `nnr-jax` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import argparse
+import gc
 import hashlib
 import os
 import re
@@ -30,6 +31,8 @@ def launch() -> int:
     if sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ:
         command = [sys.executable, *sys.orig_argv[1:]]
         os.execve(sys.executable, command, {**os.environ, "GLIBC_TUNABLES": HUGE_PAGES})
+    # Importing and tracing make millions of objects, and next to no garbage.
+    gc.set_threshold(100_000)
     return main()
 
 

@@ -30,7 +30,7 @@ def plain_scores(model, params, log, history_length):
             ids = {name: field[articles.ravel()] for name, field in log.articles.fields.items()}
             encoded = news(
                 {
-                    n: Tokens(look_up(VOCABULARY_OF[n], i), jnp.asarray(i != 0))
+                    n: Tokens(news.per_token(n, look_up(VOCABULARY_OF[n], i)), jnp.asarray(i != 0))
                     for n, i in ids.items()
                 }
             )

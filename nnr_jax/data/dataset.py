@@ -1,5 +1,6 @@
 """The logs of a run, as tables of ids."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,7 +31,7 @@ def load_dataset(
     """Vocabularies from the "train" split, and every split in their ids."""
     logs = {name: Tokenized(folder, fields.extract(folder.news)) for name, folder in splits.items()}
     words = Vectors.empty(encoding.DEFAULT_WORD_WIDTH)
-    if word_vectors and (uses := logs["train"].tokens("words")):
+    if word_vectors and (uses := collections.Counter(logs["train"].tokens("words"))):
         words = read_vectors(
             word_vectors, (w for log in logs.values() for w in log.tokens("words"))
         )
@@ -75,13 +76,14 @@ def _describe_vocabularies(
 ) -> None:
     for name in [name for name in ("words", "entities") if name in vocabularies]:
         vocabulary = vocabularies[name]
-        uses = [token for token in log.tokens(name) if token != NO_ENTITY]
+        uses = collections.Counter(log.tokens(name))
+        del uses[NO_ENTITY]
         if not uses:
             note(f"{name}: this view is empty, since the {split} articles have none")
         elif not vocabulary.pretrained.tokens:
             note(f"{name}: {len(vocabulary.trained):,} trained, with no pretrained vectors")
         else:
-            distinct = set(uses)
+            distinct = dict.fromkeys(uses, 1)
             share = vocabulary.coverage(distinct)
             note(
                 f"{name}: {len(vocabulary.trained):,} trained; {vocabulary.pretrained.width}-d "

@@ -60,7 +60,7 @@ class Fields:
 
     def _tokens(self, news: pd.DataFrame, name: str) -> list[list[str]]:
         if name in ("title", "abstract"):
-            return [tokenize(text) for text in news[name].tolist()]
+            return list(map(tokenize, news[name].tolist()))
         if name in ("category", "subcategory"):
             return [[f"{name}:{value}"] for value in news[name].tolist()]
         entities = self._entities(news, "title_entities")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -42,9 +42,10 @@ class Vocabulary:
         _, vectors = self.initial_rows()
         return float(vectors.std()) if len(vectors) else DEFAULT_SCALE
 
-    def coverage(self, tokens: Iterable[str]) -> float:
-        covered = [token in self._pretrained_rows for token in tokens]
-        return sum(covered) / max(len(covered), 1)
+    def coverage(self, counts: Mapping[str, int]) -> float:
+        """The share of the counted tokens that have a pretrained vector."""
+        covered = sum(count for token, count in counts.items() if token in self._pretrained_rows)
+        return covered / max(sum(counts.values()), 1)
 
     def agrees_with(self, vectors: Vectors) -> bool:
         """Whether these vectors come from the same space as the pretrained ones."""

@@ -157,10 +157,11 @@ class Convolution(nn.Module):
         return self.combine(self.project(steps), mask)
 
     @nn.compact
-    def project(self, inputs: Array) -> Array:
-        """What a step gives to each place in a window: the part that sees one step at a time."""
-        initializer = nn.initializers.lecun_normal(in_axis=(0, 1))
-        kernel = self.param("kernel", initializer, (inputs.shape[-1], self.window, self.filters))
+    def project(self, inputs: Array, channel: int = 0, channels: int = 1) -> Array:
+        """What a step gives to each place in a window. Those of its channels add up."""
+        shape = (channels * inputs.shape[-1], self.window, self.filters)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(in_axis=(0, 1)), shape)
+        kernel = jnp.split(kernel, channels)[channel]
         taps = inputs.reshape(-1, len(kernel)) @ kernel.reshape(len(kernel), -1)
         return taps.reshape(*inputs.shape[:-1], self.window, self.filters)
 

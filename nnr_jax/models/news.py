@@ -1,6 +1,8 @@
 """News encoders whose vector is the same for every user."""
 
+import functools
 import math
+from collections.abc import Mapping
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -78,6 +80,7 @@ class KnowledgeCnnNews(MultiView):
     """DKN: CNNs of every window up to `window` over aligned words, entities and their contexts."""
 
     window: int = 4
+    word_width: int = 0
 
     @property
     def aligned(self) -> bool:
@@ -88,24 +91,53 @@ class KnowledgeCnnNews(MultiView):
         return tuple(view for view in self.views if not (self.aligned and view == "entities"))
 
     @property
+    def channels(self) -> dict[str, tuple[str, ...]]:
+        """The fields that each text's CNNs read."""
+        knowledge = ("word_entities", "word_contexts") if self.aligned else ()
+        texts = [view for view in self.views if view in TEXTS]
+        return {view: (view, *knowledge) if view == "title" else (view,) for view in texts}
+
+    @property
     def needs(self) -> Needs:
-        channels = ("word_entities", "word_contexts") if self.aligned else ()
-        return Needs((*self.separate_views, *channels), self.category_width)
+        read = tuple(field for fields in self.channels.values() for field in fields)
+        fields = tuple(dict.fromkeys((*self.separate_views, *read)))
+        return Needs(fields, self.category_width, by_table=() if self.dropout else read)
+
+    @nn.nowrap
+    def sized(self, tables: Mapping[str, int], columns: Mapping[str, int]) -> "KnowledgeCnnNews":
+        return self.clone(word_width=tables.get("words", 0))
+
+    @nn.compact
+    def per_token(self, field: str, vectors: Array) -> Array:
+        """A channel's share of every window's sum."""
+        view = next((view for view, fields in self.channels.items() if field in fields), None)
+        if view is None:
+            return vectors
+        if field != view:
+            vectors = jnp.tanh(Dense(self.word_width, name="entity_transform")(vectors))
+        fields, vectors = self.channels[view], self.drop(vectors)
+        taps = [cnn.project(vectors, fields.index(field), len(fields)) for cnn in self.cnns(view)]
+        return jnp.concatenate([it.reshape(*vectors.shape[:-1], -1) for it in taps], axis=-1)
 
     def read(self, view: str, article: Article) -> Array:
-        if view != "title" or not self.aligned:
+        if view not in self.channels:
             return super().read(view, article)
-        words, mask = article[view]
-        transform = Dense(words.shape[-1], name="entity_transform")
-        knowledge = [article[name].vectors for name in ("word_entities", "word_contexts")]
-        channels = [words, *(jnp.tanh(transform(vectors)) for vectors in knowledge)]
-        return self.text(view, Tokens(jnp.concatenate(channels, axis=-1), mask))
-
-    def text(self, view: str, tokens: Tokens) -> Array:
-        steps, pooled = self.drop(tokens.vectors), []
-        for window in range(1, self.window + 1):
-            filters = math.ceil((self.width + 1 - window) / self.window)  # They add up to `width`.
-            cnn = Convolution(filters, window, centred=False, name=f"{view}_cnn_{window}")
-            features = nn.relu(cnn(steps, tokens.mask))
-            pooled.append(jnp.where(tokens.mask[..., None], features, 0).max(axis=1))
+        mask, pooled = article[view].mask, []
+        rest = functools.reduce(jnp.add, (article[it].vectors for it in self.channels[view]))
+        for cnn in self.cnns(view):
+            taps, rest = jnp.split(rest, [cnn.window * cnn.filters], axis=-1)
+            features = nn.relu(cnn.combine(taps.reshape(*mask.shape, cnn.window, -1), mask))
+            pooled.append(jnp.where(mask[..., None], features, 0).max(axis=1))
         return jnp.concatenate(pooled, axis=-1)
+
+    def cnns(self, view: str) -> list[Convolution]:
+        """Their filters add up to `width`."""
+        return [
+            Convolution(
+                math.ceil((self.width + 1 - window) / self.window),
+                window,
+                centred=False,
+                name=f"{view}_cnn_{window}",
+            )
+            for window in range(1, self.window + 1)
+        ]

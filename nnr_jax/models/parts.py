@@ -41,6 +41,8 @@ class Needs:
 
     fields: tuple[str, ...] = ()
     category_width: int = 0
+    # Fields whose `per_token` draws no dropout, so that it may run on their table instead.
+    by_table: tuple[str, ...] = ()
     user: UserVector | None = None
     candidate: bool = False
     clicks: bool = False
@@ -64,8 +66,12 @@ class NewsEncoder(nn.Module):
 
     @nn.nowrap
     def sized(self, tables: Mapping[str, int], columns: Mapping[str, int]) -> "NewsEncoder":
-        """For an encoder whose `output_width` follows from the widths of its inputs."""
+        """For an encoder that must know the widths of its inputs ahead."""
         return self
+
+    def per_token(self, field: str, vectors: Array) -> Array:
+        """What `__call__` gets for each token: work that depends on the token alone."""
+        return vectors
 
     def __call__(self, article: Article) -> Any:
         raise NotImplementedError

@@ -70,22 +70,36 @@ class Recommender(nn.Module):
 
     def __call__(self, catalogue: Catalogue, batch: Batch) -> Scored:
         """The batch's pairs, one history group after another."""
-        groups = [
-            self.encode_news(catalogue.take(rows, length), catalogue.frozen)
-            for rows, length in zip(batch.articles, catalogue.lengths, strict=True)
-        ]
-        return self.score(self.join(groups), batch)
+        groups = list(map(catalogue.take, batch.articles, catalogue.lengths))
+        worked = {}
+        for name in self.news_encoder.needs.by_table:
+            table = VOCABULARY_OF[name]
+            rows = len(self.embeddings.rows[table]) + len(catalogue.frozen.get(table, ()))
+            if rows < sum(fields[name].size for fields in groups):
+                worked[name] = self._tokens(name, jnp.arange(rows), catalogue.frozen)
+        encoded = [self.encode_news(fields, catalogue.frozen, worked) for fields in groups]
+        return self.score(self.join(encoded), batch)
 
-    def encode_news(self, fields: Mapping[str, Any], frozen: Mapping[str, Any]) -> Any:
-        """All that can be known of one group's articles without a user."""
+    def encode_news(
+        self, fields: Mapping[str, Any], frozen: Mapping[str, Any], worked: dict | None = None
+    ) -> Any:
+        """All that can be known of one group's articles without a user.
+
+        `worked` holds the result of `per_token` for a field's whole table.
+        """
         article = dict(fields)
         for name in self.news_encoder.needs.fields:
-            table, ids = VOCABULARY_OF[name], jnp.asarray(fields[name])
-            vectors = self.embeddings(table, ids, frozen.get(table))
-            article[name] = Tokens(vectors.astype(self.dtype), ids != PADDING)
+            ids, table = jnp.asarray(fields[name]), (worked or {}).get(name)
+            vectors = self._tokens(name, ids, frozen) if table is None else gather(table, ids)
+            article[name] = Tokens(vectors, ids != PADDING)
         passed_on = (*self.user_encoder.needs.columns, *self.scorer.needs.columns)
         encoded = self.news_encoder(article), {name: fields[name] for name in passed_on}
         return encoded if self.personalised else self.items(*encoded)
+
+    def _tokens(self, field: str, ids: Array, frozen: Mapping[str, Any]) -> Array:
+        table = VOCABULARY_OF[field]
+        vectors = self.embeddings(table, ids, frozen.get(table)).astype(self.dtype)
+        return self.news_encoder.per_token(field, vectors)
 
     @nn.nowrap
     def join(self, groups: Sequence[Any]) -> Any:

@@ -4,17 +4,17 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboardX import RecordWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 
 class Board:
-    """Writes in the caller's thread: `SummaryWriter`'s own dies on a full disk, and then blocks."""
+    """Writes in the caller's thread, so that a full disk is an error there."""
 
     def __init__(self, folder: Path, steps_done: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._file = RecordWriter(str(folder / f"events.out.tfevents.{time.time_ns()}"))
+        self._file = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
         self._write(file_version="brain.Event:2")
         # Makes TensorBoard drop what a killed run logged after its last checkpoint.
         self._write(step=steps_done + 1, session_log=SessionLog(status=SessionLog.START))
