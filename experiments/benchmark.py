@@ -15,6 +15,7 @@ import pandas as pd
 from speed.journal import Journal
 
 MODELS = ("npa", "naml", "nrms", "lstur_ini", "lstur_con", "cennewsrec", "mins", "dkn", "caum")
+STAGES = ("train", "evaluate", "predict")
 LEGEND = """Rates are impressions a second. `_5` is for five seeds, with the rate summed over them.
 `useful` is the share of the matrix-product rate that a step's necessary products reach."""
 
@@ -28,9 +29,7 @@ def main() -> None:
     parser.add_argument(
         "--fusions", nargs="+", default=("early", "late"), choices=("early", "late")
     )
-    parser.add_argument(
-        "--stages", nargs="+", default=("train", "evaluate"), choices=("train", "evaluate")
-    )
+    parser.add_argument("--stages", nargs="+", default=STAGES, choices=STAGES)
     parser.add_argument("--no_baseline", action="store_true")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start nothing after this")
     given = parser.parse_args()

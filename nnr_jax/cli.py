@@ -1,18 +1,17 @@
-"""The `nnr-jax` command. Each subcommand imports what it needs, so that `--help` is instant."""
+"""The `nnr-jax` command and its options."""
 
 import argparse
 import gc
-import hashlib
 import os
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import nnr_jax
-from nnr_jax.errors import InputError, require_choice
-from nnr_jax.files import cache_folder, write_json
+from nnr_jax import commands
+from nnr_jax.errors import InputError
+from nnr_jax.files import cache_folder
 
 OVERRIDE = "--config."
 # On a CPU, XLA maps a step's scratch memory afresh each time. Small pages make that a fifth of it.
@@ -52,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> Parser:
     parser = Parser(prog="nnr-jax", description="Neural news recommendation in JAX.")
-    commands = parser.add_subparsers(required=True, dest="name", metavar="COMMAND")
+    subcommands = parser.add_subparsers(required=True, dest="name", metavar="COMMAND")
 
     training = Parser(add_help=False)
     training.add_argument("--config", required=True, help="a shipped name, or a .py file's path")
@@ -60,15 +59,15 @@ def _parser() -> Parser:
     training.add_argument("--coordinator", help="across hosts: the first's HOST:PORT, or auto")
     training.add_argument("--process", type=_share, metavar="i/n", help="across hosts: this one")
 
-    train = commands.add_parser(
+    train = subcommands.add_parser(
         "train",
         parents=[training],
         help="train and test a model for several seeds",
         epilog="Any setting can be overridden: --config.fusion=late --config.seeds='(0,1,2)'",
     )
-    train.set_defaults(command=_train)
+    train.set_defaults(command=commands.train_command)
 
-    study = commands.add_parser(
+    study = subcommands.add_parser(
         "study",
         parents=[training],
         help="train a grid of runs, such as table2, table2:large or table2:quick",
@@ -76,12 +75,12 @@ def _parser() -> Parser:
     )
     study.add_argument("--shard", type=_share, default=(0, 1), metavar="i/n", help="job i of n")
     study.add_argument("--plan", action="store_true", help="only print the plan")
-    study.set_defaults(command=_study)
+    study.set_defaults(command=commands.study_command)
 
-    report = commands.add_parser("report", help="write tables, comparisons and plots")
+    report = subcommands.add_parser("report", help="write tables, comparisons and plots")
     report.add_argument("--workdir", required=True, help="a run, a study, or a folder of them")
     report.add_argument("--out", help="the folder for the files (default: the workdir)")
-    report.set_defaults(command=_report)
+    report.set_defaults(command=commands.report_command)
 
     applying = Parser(add_help=False)
     applying.add_argument("--workdir", required=True, help="a finished run's folder")
@@ -92,28 +91,28 @@ def _parser() -> Parser:
     )
     applying.add_argument("--drop_missing", action="store_true", help="skip ids not in news.tsv")
 
-    evaluate = commands.add_parser("evaluate", parents=[applying], help="test a run on a log")
+    evaluate = subcommands.add_parser("evaluate", parents=[applying], help="test a run on a log")
     evaluate.add_argument("--out", type=Path, help="a JSON file to write the metrics to")
-    evaluate.set_defaults(command=_evaluate)
+    evaluate.set_defaults(command=commands.evaluate_command)
 
-    predict = commands.add_parser("predict", parents=[applying], help="rank a log's candidates")
+    predict = subcommands.add_parser("predict", parents=[applying], help="rank a log's candidates")
     predict.add_argument("--out", required=True, help="a submission (.zip, .txt) or scores (.csv)")
     predict.add_argument("--seed", help="a seed, or all (default: the one that validated best)")
-    predict.set_defaults(command=_predict)
+    predict.set_defaults(command=commands.predict_command)
 
-    download = commands.add_parser("download", help="fetch MIND or GloVe into the cache")
+    download = subcommands.add_parser("download", help="fetch MIND or GloVe into the cache")
     download.add_argument("source", help="mind-small, mind-large or glove")
     download.add_argument(
         "--accept-licence", "--accept-license", action="store_true", help="MIND's"
     )
-    download.set_defaults(command=_download)
+    download.set_defaults(command=commands.download_command)
 
-    generate = commands.add_parser("generate", help="write synthetic data in MIND's format")
+    generate = subcommands.add_parser("generate", help="write synthetic data in MIND's format")
     generate.add_argument("--size", default="demo", help="demo, small or large")
     generate.add_argument("--seed", type=int, default=0, help="another seed gives another log")
     generate.add_argument("--scale", type=int, default=1, help="times the impressions and users")
     generate.add_argument("--out", type=Path, required=True, help="a new folder")
-    generate.set_defaults(command=_generate)
+    generate.set_defaults(command=commands.generate_command)
     return parser
 
 
@@ -136,100 +135,3 @@ def _share(text: str) -> tuple[int, int]:
     if not found or int(found[1]) > int(found[2]):
         raise argparse.ArgumentTypeError(f"expected i/n with i at most n, as in 0/4, not {text!r}")
     return int(found[1]) % int(found[2]), int(found[2])
-
-
-def _start(arguments: argparse.Namespace) -> tuple[Any, str | Path]:
-    """The config and the workdir, once any other hosts have joined."""
-    if arguments.coordinator:
-        from nnr_jax.training.hosts import join
-
-        join(arguments.coordinator, arguments.process)
-    elif arguments.process:
-        raise InputError("--process needs --coordinator")
-    config = nnr_jax.load_config(arguments.config, arguments.overrides)
-    return config, arguments.workdir or _default_workdir(arguments)
-
-
-def _train(arguments: argparse.Namespace) -> int:
-    config, workdir = _start(arguments)
-    return int(not nnr_jax.train(config, workdir).survivors)
-
-
-def _study(arguments: argparse.Namespace) -> int:
-    config, workdir = _start(arguments)
-    if arguments.plan:
-        from nnr_jax.api.studies import show_plan
-
-        show_plan(config, workdir, arguments.shard)
-        return 0
-    return int(bool(nnr_jax.study(config, workdir, shard=arguments.shard).failed))
-
-
-def _report(arguments: argparse.Namespace) -> int:
-    out = arguments.out or arguments.workdir
-    print(f"{nnr_jax.report(arguments.workdir, out)!r}\n\nWrote {Path(out, 'report.html')}")
-    return 0
-
-
-def _default_workdir(arguments: argparse.Namespace) -> Path:
-    """The same command gives the same folder, and so resumes."""
-    from nnr_jax.storage.claim import SAME_RUN
-
-    def extends(key: str) -> bool:
-        if arguments.name == "train":
-            return key in SAME_RUN
-        return not key.startswith("base.") or key.removeprefix("base.") in (*SAME_RUN, "seeds")
-
-    source, colon, variant = Path(arguments.config).name.partition(":")
-    name = Path(source).stem + "-" * bool(colon) + variant
-    if changes := sorted(item for item in arguments.overrides.items() if not extends(item[0])):
-        name += "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:8]
-    return Path("runs", name)
-
-
-def _reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "word_vectors": arguments.word_vectors,
-        "drop_missing": arguments.drop_missing,
-        "parts": nnr_jax.load_config(arguments.parts) if arguments.parts else (),
-    }
-
-
-def _evaluate(arguments: argparse.Namespace) -> int:
-    out, workdir = arguments.out, Path(arguments.workdir)
-    if out and out.resolve() in [
-        (workdir / f"{n}.json").resolve() for n in ("run", "config", "context", "results")
-    ]:
-        raise InputError(f"{out} belongs to the run; give another --out")
-    results = nnr_jax.evaluate(workdir, arguments.data, **_reading_options(arguments))
-    if out:
-        write_json(out, results.to_json())
-    return int(not results.survivors)
-
-
-def _predict(arguments: argparse.Namespace) -> int:
-    paths = (arguments.workdir, arguments.data, arguments.out)
-    nnr_jax.predict(*paths, seed=arguments.seed, **_reading_options(arguments))
-    return 0
-
-
-def _download(arguments: argparse.Namespace) -> int:
-    from nnr_jax.data.download import DATASETS, MIND_LICENCE, download
-
-    accepted = arguments.accept_licence
-    if arguments.source in DATASETS and not accepted and sys.stdin.isatty():
-        accepted = input(f"{MIND_LICENCE}\nDo you accept them? [y/N] ").lower() in ("y", "yes")
-    for path in download(arguments.source, accept_licence=accepted):
-        print(path)
-    return 0
-
-
-def _generate(arguments: argparse.Namespace) -> int:
-    from nnr_jax.data.synthetic import SIZES, generate
-
-    require_choice("--size", arguments.size, SIZES)
-    if arguments.seed < 0 or arguments.scale < 1:
-        raise InputError("--seed must be 0 or more, and --scale 1 or more")
-    generate(SIZES[arguments.size].variant(arguments.seed, arguments.scale), arguments.out)
-    print(f"Wrote synthetic data to {arguments.out}")
-    return 0

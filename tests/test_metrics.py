@@ -9,7 +9,7 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 
 from nnr_jax import metrics
 from nnr_jax.data.tables import Impressions
-from nnr_jax.evaluation import measure_impressions, summarize
+from nnr_jax.evaluation import measure
 
 
 def one(name, scores, labels):
@@ -80,7 +80,7 @@ def test_the_papers_measures_cover_only_users_with_a_history():
     impressions = Impressions(
         names, names, None, np.zeros(4), None, np.array([3, 0, 1, 1]), None, labels
     )
-    summary = summarize(measure_impressions(scores, impressions), scores, labels)
+    summary, _ = measure(scores, impressions, {})
     assert summary["auc"] == pytest.approx((0.5 + 0 + 1) / 3)
     assert summary["mrr"] == pytest.approx((2 / 3 + 1 / 2 + 1) / 3)
     assert summary["paper_auc"] == pytest.approx(4 / 6)

@@ -16,10 +16,10 @@ from nnr_jax.data.mind import read_folder
 from nnr_jax.metrics import METRICS, PER_IMPRESSION
 from nnr_jax.references import reference_scores
 from nnr_jax.reporting import questions
-from nnr_jax.reporting.cells import into_cells
 from nnr_jax.reporting.finding import find
 from nnr_jax.reporting.intervals import Sample
 from nnr_jax.reporting.published import table2
+from nnr_jax.reporting.variants import into_cells
 from nnr_jax.results import Results
 from nnr_jax.storage.workdir import Workdir
 

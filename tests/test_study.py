@@ -109,7 +109,8 @@ def test_only_the_winner_on_validation_runs_on_all_seeds_and_is_tested(finished)
     assert len(table) == 8
     for fusion in ("early", "late"):
         trials = {
-            t: Workdir(finished / f"sweeps/naml-{fusion}-scl/t{t}").results() for t in (0.1, 0.5)
+            t: Workdir(finished / f"sweeps/naml-{fusion}-scl/t{t}-seed0").results()
+            for t in (0.1, 0.5)
         }
         assert all(it.seeds == [0] and "test" not in it.splits for it in trials.values())
         winner = max(trials, key=lambda t: trials[t].splits["valid"]["auc"])

@@ -16,6 +16,7 @@ from unittest import mock
 ENVIRONMENTS = {
     "ours": {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "JAX_ENABLE_COMPILATION_CACHE": "false"},
     "baseline": {
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": "64000000000",
         "MALLOC_TOP_PAD_": "1000000000",

@@ -44,8 +44,9 @@ def case(model: str, settings: dict, stages: Sequence[str], tables: str) -> dict
         found |= {"train_5": len(seeds) / sum(times), "at_once": size, "peak_5_gb": _peak()}
     else:
         params = jax.jit(nnr_jax.init)(setup.model, 0).params
-    if "evaluate" in stages:
-        found |= _evaluate(setup, params, slow=(model, setup.config.fusion) == ("caum", "early"))
+    if "evaluate" in stages or "predict" in stages:
+        slow = (model, setup.config.fusion, jax.default_backend()) == ("caum", "early", "cpu")
+        found |= _evaluate(setup, params, FEW if slow else None, "predict" in stages)
     _export(setup, params, tables)
     return found
 
@@ -98,13 +99,15 @@ def _train(setup: nnr_jax.Setup, seeds: Sequence[int], seconds: float) -> tuple[
     return len(seeds) * done / spent, jax.tree.map(lambda array: array[0], states.params)
 
 
-def _evaluate(setup: nnr_jax.Setup, params: Any, *, slow: bool) -> dict[str, Any]:
-    first = FEW if slow and jax.default_backend() == "cpu" else None
+def _evaluate(setup: nnr_jax.Setup, params: Any, first: int | None, predict: bool) -> dict:
     count = len(setup.logs["test"].impressions.times[:first])
     cold, warm = (_seconds(setup.evaluate, params, "test", first) for _ in range(2))
-    with tempfile.TemporaryDirectory() as folder:
-        writing = _seconds(setup.predict, params, Path(folder, "prediction.zip"), "test", first)
-    return {"evaluate_compile_s": cold - warm, "evaluate": count / warm, "predict": count / writing}
+    found = {"evaluate_compile_s": cold - warm, "evaluate": count / warm}
+    if predict:
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder, "prediction.zip")
+            found["predict"] = count / _seconds(setup.predict, params, out, "test", first)
+    return found
 
 
 def _export(setup: nnr_jax.Setup, params: Any, path: str) -> None:

@@ -58,10 +58,10 @@ class Run(Results):
 
     def plot(self, metric: str = "auc") -> Any:
         """The learning curve on the validation data, with a band over the seeds."""
-        from nnr_jax.reporting import cells, finding, plots
+        from nnr_jax.reporting import finding, plots, variants
 
         require_choice("the metric", metric, self.splits["valid"])
-        found = cells.into_cells([finding.Found.in_workdir(Workdir(self))], note=lambda _: None)
+        found = variants.into_cells([finding.Found.in_workdir(Workdir(self))], note=lambda _: None)
         return plots.learning_curves(found, metric)
 
     def ranker(

@@ -75,7 +75,10 @@ def _study(path: Path) -> list[Found]:
     for cell in study.cells().values():
         run = Found(complete(cell.config), fingerprints)
         if cell.run and (path / cell.run / CONFIG).exists():
-            run = Found.in_workdir(Workdir(path / cell.run))
+            try:
+                run = Found.in_workdir(Workdir(path / cell.run))
+            except InputError as error:
+                cell.error = str(error)
         run.config.compare.update(compare)
         known = {name: getattr(cell, name) for name in ("varied", "temperature_source", "sweep")}
         if cell.error:

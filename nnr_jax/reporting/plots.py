@@ -64,6 +64,8 @@ def effects(found: Sequence[Effect], metric: str) -> Figure | None:
     panels = figure.subplots(
         len(groups), squeeze=False, height_ratios=[len(it) + 1 for it in groups]
     )
+    # Few seeds give intervals so wide that they would hide the estimates.
+    reach = 300 * max(max(abs(it.difference.estimate), it.difference.margin, 1e-3) for it in found)
     for axes, group in zip(panels.flat, groups, strict=True):
         margin = 100 * group[0].difference.margin
         axes.axvspan(-margin, margin, color=GREEN, alpha=0.15, lw=0)
@@ -79,7 +81,7 @@ def effects(found: Sequence[Effect], metric: str) -> Figure | None:
             )
             axes.plot([100 * it.low, 100 * it.high], [row, row], color=colour)
         axes.set_yticks(range(len(group)), [effect.subject for effect in group])
-        axes.set(title=group[0].question, ylim=(len(group) - 0.3, -0.7))
+        axes.set(title=group[0].question, xlim=(-reach, reach), ylim=(len(group) - 0.3, -0.7))
     figure.supxlabel(f"difference in {title_of(metric)}, in points", size="medium")
     return figure
 

@@ -15,11 +15,14 @@ from nnr_jax.figures import Figure
 from nnr_jax.files import as_text, replacing
 from nnr_jax.metrics import METRICS, OFFICIAL, PAPER_MEANS
 from nnr_jax.reporting import markup, plots, tables
-from nnr_jax.reporting.cells import Cell, into_cells
+from nnr_jax.reporting.by_seed import by_seed
+from nnr_jax.reporting.cells import Cell
+from nnr_jax.reporting.effect_tables import effects_table, published_effects_table
 from nnr_jax.reporting.finding import find
 from nnr_jax.reporting.intervals import Sample
 from nnr_jax.reporting.published import MEASURES
 from nnr_jax.reporting.questions import OVERALL, answer
+from nnr_jax.reporting.variants import into_cells
 from nnr_jax.results import by_impression
 
 HISTORY_BINS = {"0": 0, "1-5": 5, "6-15": 15, "16-50": 50, ">50": np.inf}
@@ -40,7 +43,7 @@ class Report:
         self._split = "test" if any(len(cell.metrics("test")) for cell in cells) else "valid"
         self._by_history: dict[Cell, pd.Series] = {}
         self._effects = answer(dict(self._read_impressions()), self._compare)
-        self.results = tables.by_seed(cells)
+        self.results = by_seed(cells)
         self.notes += self._problems()
 
     @property
@@ -90,10 +93,10 @@ class Report:
             if it.subject.startswith(OVERALL) or it.question not in answered
         ]
         if main:
-            made["effects"] = tables.effects_table(main, self._method())
+            made["effects"] = effects_table(main, self._method())
         if others := [it for it in self._effects if it not in main]:
-            made["each_effect"] = tables.effects_table(others, "The single comparisons, in points.")
-        for table in tables.published_effects_table(self._effects):
+            made["each_effect"] = effects_table(others, "The single comparisons, in points.")
+        for table in published_effects_table(self._effects):
             made["published_effects"] = table
         return made
 
@@ -152,6 +155,8 @@ class Report:
     def _problems(self) -> Iterator[str]:
         if self.results["synthetic"].any():
             yield "The data is synthetic, so these results say nothing about MIND."
+        if self._effects and min(len(cell.survivors) for cell in self._by_history) < 3:
+            yield "With fewer than three seeds in a cell, an interval can decide next to nothing."
         if any(run.config.compare != self._compare for cell in self._cells for run in cell.runs):
             yield "The runs' `compare` settings differ; those of the first row are used."
         for cell in self._cells:

@@ -1,15 +1,13 @@
-"""The report's tables, as plain text that `markup` and the page then set."""
+"""The table of results, as plain text that `markup` and the page then set."""
 
 import dataclasses
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
 from nnr_jax.custom.identity import name_of
 from nnr_jax.reporting.cells import Cell
 from nnr_jax.reporting.published import MEASURES, published
-from nnr_jax.reporting.questions import OVERALL, Effect
 from nnr_jax.results import mean_and_spread
 from nnr_jax.studies.planning import BORROWED
 
@@ -124,65 +122,3 @@ def _reference_rows(cells: Sequence[Cell], metrics: Sequence[str], columns: int)
 
 def _number(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.1f}"
-
-
-def effects_table(effects: Sequence[Effect], caption: str) -> Table:
-    def row(effect: Effect) -> list[str]:
-        it = effect.difference
-        interval = f"{100 * it.low:+.2f} to {100 * it.high:+.2f}"
-        interval = interval if math.isfinite(it.low) else "needs two seeds"
-        return [effect.question, effect.subject, f"{100 * it.estimate:+.2f}", interval, it.verdict]
-
-    bold = {(n, 4) for n, it in enumerate(effects) if it.difference.verdict != "undecided"}
-    columns = ["Difference", "Interval", "Verdict"]
-    return Table(caption, ["Question", "For"], [], columns, list(map(row, effects)), bold)
-
-
-def published_effects_table(effects: Sequence[Effect]) -> Iterator[Table]:
-    """The overall effects beside the same weighted differences of Table 2's cells."""
-    rows = []
-    for effect in [it for it in effects if it.subject.startswith(OVERALL)]:
-        theirs = {cell: published(cell) for cell in effect.weights}
-        if all(it is not None for it in theirs.values()):
-            ours = {cell: 100 * cell.metrics("test").mean() for cell in effect.weights}
-            totals = [_weighted(effect, it) for it in (ours, theirs)]
-            rows.append([effect.question, *(f"{it[m]:+.2f}" for m in MEASURES for it in totals)])
-    if rows:
-        caption = (
-            "Mean differences in the paper's measures, in points. The published ones are "
-            f"recomputed from Table 2's cells, and differ from those in the paper's text. {SIGMOID}"
-        )
-        groups = [TITLES[measure.removeprefix("paper_")] for measure in MEASURES]
-        yield Table(caption, ["Question"], groups, ["ours", "published"], rows)
-
-
-def _weighted(effect: Effect, values: Mapping[Cell, pd.Series]) -> pd.Series:
-    return sum(weight * values[cell] for cell, weight in effect.weights.items())
-
-
-def by_seed(cells: Sequence[Cell]) -> pd.DataFrame:
-    """A row per cell and seed. Metrics are fractions, and those without a prefix are the test's."""
-    tables = []
-    for cell in cells:
-        epochs = {
-            seed: run.results.best_epochs[run.results.seeds.index(seed)]
-            for seed, run in cell.run_of.items()
-            if run.results
-        }
-        axes = {"model": cell.model, "fusion": cell.fusion, "objective": cell.objective}
-        seeds = pd.Index(cell.run_of)
-        table = pd.DataFrame({**axes, "seed": seeds, "status": seeds.map(cell.status)}, seeds)
-        table = table.join([cell.metrics("test"), cell.metrics("valid").add_prefix("valid_")])
-        counts = cell.context.get("parameters")
-        facts = {
-            "temperature": cell.temperature,
-            "temperature_source": cell.first.temperature_source,
-            "temperature_at_edge": cell.at_edge,
-            "best_epoch": pd.Series(epochs, dtype="Int64"),
-            "train_seconds": cell.train_seconds(),
-            "parameters": sum(counts.values()) if counts else None,
-            "synthetic": any(run.results.synthetic for run in cell.runs if run.results),
-            "error": cell.first.error,
-        }
-        tables.append(table.loc[seeds].assign(**{**cell.variant, **facts}))
-    return pd.concat(tables, ignore_index=True).astype({"parameters": "Int64"})

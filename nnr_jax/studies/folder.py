@@ -78,7 +78,8 @@ class StudyFolder:
         return Workdir(self.path / "runs" / f"{cell.name}-t{temperature}")
 
     def trial(self, cell: Cell, temperature: float) -> Workdir:
-        return Workdir(self.path / "sweeps" / cell.name / f"t{temperature}")
+        seeds = "_".join(map(str, cell.sweep_seeds))
+        return Workdir(self.path / "sweeps" / cell.name / f"t{temperature}-seed{seeds}")
 
     def _file(self, name: str) -> Path:
         return self.path / "cells" / f"{name}.json"

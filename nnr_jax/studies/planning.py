@@ -10,9 +10,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from nnr_jax.config.loading import flatten, is_study, load_config, shown
+from nnr_jax.config.parts import label_parts
 from nnr_jax.config.resolving import news_family, resolve
 from nnr_jax.configs import base
-from nnr_jax.custom.identity import Custom, is_label
+from nnr_jax.custom.identity import Custom
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.models.recipes import RECIPES
 from nnr_jax.objectives import OBJECTIVES
@@ -95,11 +96,9 @@ def _cell(study: ConfigDict, settings: Mapping[str, Any]) -> Cell:
         elif given.temperature is None and given.objective == "scl":
             is_large = config.data.dataset == "mind-large"
             config.temperature, source = RECIPES[config.model].scl_temperatures[is_large], BORROWED
-    varied = {
-        key: config[key] if is_label(config[key]) else given[key]
-        for key in settings
-        if key not in AXES and not (given.fusion == "late" and key.startswith("user."))
-    }
+    label_parts(given)
+    unused = ("user.",) if given.fusion == "late" else ()
+    varied = {key: given[key] for key in settings if key not in AXES and not key.startswith(unused)}
     # A value that the base has too is left out, so that a new axis keeps the cells there are.
     changed = [f"{key}={shown(v)}" for key, v in varied.items() if given[key] != study.base[key]]
     name = _folder_name([config.model, config.fusion, config.objective, *changed])
