@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from rich.console import Console
@@ -14,14 +14,19 @@ from nnr_jax.training.hosts import is_leader
 from nnr_jax.training.record import Record
 
 SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_FRAMES = 0.2
 SMOOTHING = 0.1
+# Takes a label, the share that is done, and a status.
+Show = Callable[[str, float, str], None]
 
 
 class Display:
     def __init__(self, quiet: bool = False) -> None:
         quiet = quiet or not is_leader()
         # No markup: paths and ids are the user's text.
-        self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+        plain: dict = {"markup": False, "highlight": False, "emoji": False}
+        self.console = Console(quiet=quiet, force_jupyter=False, **plain)
+        self._in_notebook = Console().is_jupyter
         self._noted: set[str] = set()
 
     def note(self, text: str) -> None:
@@ -34,15 +39,12 @@ class Display:
 
     @contextlib.contextmanager
     def progress(self) -> Iterator["Meter"]:
-        """A bar on a terminal, plain lines elsewhere."""
-        columns = (
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TextColumn("{task.fields[status]}"),
-        )
-        live = (self.console.is_terminal or self.console.is_jupyter) and not self.console.quiet
-        with Progress(*columns, console=self.console, transient=True, disable=not live) as bar:
-            yield Meter(self, bar)
+        """A bar on a terminal or in a notebook, plain lines elsewhere."""
+        if self.console.quiet or not (self.console.is_terminal or self._in_notebook):
+            yield Meter(_lines(self))
+        else:
+            with _notebook_bar() if self._in_notebook else _terminal_bar(self.console) as bar:
+                yield Meter(bar)
 
     def epoch(self, record: Record, label: str) -> None:
         row, goal = record.epochs[-1], record.goal
@@ -66,13 +68,11 @@ class Display:
 class Meter:
     """Loss, throughput and time left."""
 
-    def __init__(self, display: Display, bar: Progress) -> None:
-        self._display, self._bar, self._total = display, bar, 0.0
-        self._task = bar.add_task("compiling", total=None, status="")
+    def __init__(self, show: Show) -> None:
+        self._show, self._total = show, 0.0
         self._done = self._timed = 0.0
         self._loss = np.nan
         self._started: float | None = None
-        self._last_line = time.monotonic()
 
     def expect(self, impressions: float) -> None:
         """How much work is left, counted over all seeds."""
@@ -94,9 +94,48 @@ class Meter:
             rate = self._timed / (now - self._started)
             left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
             status += f"  {rate:,.0f} impressions/s  {left} left"
-        self._bar.update(
-            self._task, description=label, completed=self._done, total=self._total, status=status
+        self._show(label, self._done / self._total, status)
+
+
+def _lines(display: Display) -> Show:
+    return _at_most_every(
+        SECONDS_BETWEEN_LINES, lambda label, _, status: display.note(f"{label}  {status}")
+    )
+
+
+@contextlib.contextmanager
+def _terminal_bar(console: Console) -> Iterator[Show]:
+    columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[status]}"))
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("compiling", total=None, status="")
+        yield lambda label, done, status: bar.update(
+            task, description=label, completed=done, total=1, status=status
         )
-        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            self._display.note(f"{label}  {status}")
+
+
+@contextlib.contextmanager
+def _notebook_bar() -> Iterator[Show]:
+    """Plain HTML, which needs no widget extension."""
+    from IPython.display import HTML, display
+
+    handle = display(HTML("<progress></progress> compiling"), display_id=True)
+
+    def show(label: str, done: float, status: str) -> None:
+        handle.update(HTML(f'<progress value="{done:.3f}"></progress> {label}, {status}'))
+
+    try:
+        yield _at_most_every(SECONDS_BETWEEN_FRAMES, show)
+    finally:
+        handle.update(HTML(""))
+
+
+def _at_most_every(seconds: float, show: Show) -> Show:
+    last = time.monotonic()
+
+    def throttled(label: str, done: float, status: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= seconds:
+            last = time.monotonic()
+            show(label, done, status)
+
+    return throttled

@@ -56,7 +56,7 @@ def fit(prepared: Prepared, jobs: Sequence[Job], display: Display) -> None:
 def _describe(prepared: Prepared, jobs: Sequence[Job], display: Display) -> None:
     config, size = prepared.config, sum(count_parameters(prepared.model).values())
     objectives = " and ".join(dict.fromkeys(job.config.objective for job in jobs))
-    count = f"{jax.device_count()} of " * (jax.device_count() > 1)
+    count = f"{jax.device_count()} devices: " * (jax.device_count() > 1)
     display.note(
         f"{config.model}, {config.fusion} fusion, {objectives}: {size:,} parameters, "
         f"{config.precision} on {count}{jax.local_devices()[0].device_kind}"

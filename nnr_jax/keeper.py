@@ -42,7 +42,7 @@ class Job:
 
     def save(self, snapshots: Sequence[Snapshot], at_once: int) -> None:
         self.checkpoints.save(snapshots, at_once)
-        self.store.save_history(self.records)
+        hosts.led(lambda: self.store.save_history(self.records))
 
 
 @dataclasses.dataclass
@@ -139,7 +139,7 @@ class Keeper:
                 state = jax.device_get(select(states, index))
                 snapshots.append(Snapshot(member.record, state, member.unsaved_best))
                 member.unsaved_best = None
-        hosts.led(lambda: job.save(snapshots, self._at_once))
+        job.save(snapshots, self._at_once)
 
     def _count(self, epoch: int, step: int) -> int:
         return (epoch - 1) * self._sampler.steps_per_epoch + step

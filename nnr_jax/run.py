@@ -3,8 +3,9 @@
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import pandas as pd
 from ml_collections import ConfigDict
 
 from nnr_jax.config.resolving import fields_of, reading_of
@@ -78,16 +79,13 @@ def _finish(prepared: Prepared, job: Job, data: Data, display: Display, *, test:
         prepared, final = _refit(job, data, results, display)
         results = results.without([record.seed for record in final.records if record.diverged])
 
-    def conclude() -> dict:
-        tested, tables = results, list[Any]()
-        if test and "test" in splits:
-            tested, tables = measure_seeds(prepared.evaluators["test"], final.checkpoints, results)
-            references = prepared.references(data, display.note_once)
-            job.store.save_context(job.store.context() | {"references": references})
-        job.store.save_results(tested, tables)
-        return tested.to_json()
-
-    return Results.from_json(hosts.led(conclude))
+    tables: list[pd.DataFrame] = []
+    if test and "test" in splits:
+        results, tables = measure_seeds(prepared.evaluators["test"], final.checkpoints, results)
+        found = {"references": prepared.references(data, display.note_once)}
+        hosts.led(lambda: job.store.save_context(job.store.context() | found))
+    hosts.led(lambda: job.store.save_results(results, tables))
+    return results
 
 
 def _refit(job: Job, data: Data, chosen: Results, display: Display) -> tuple[Prepared, Job]:

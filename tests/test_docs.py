@@ -99,8 +99,10 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_tour_ends_with_an_interval(tmp_path):
     tour = nbformat.read(ROOT / "experiments/tour.ipynb", 4)
-    nbclient.execute(tour, cwd=tmp_path)
+    client, frames = nbclient.NotebookClient(tour, resources={"metadata": {"path": tmp_path}}), []
+    client._update_display_id = lambda _, message: frames.append(message["content"]["data"])
+    client.execute()
     shown = [it.get("data", {}) for cell in tour.cells for it in cell.get("outputs", ())]
     assert sum("image/png" in it for it in shown) == 2
-    assert any("application/vnd.jupyter.widget-view+json" in it for it in shown)
+    assert any('<progress value="0.' in it["text/html"] for it in frames)
     assert re.fullmatch(r"[+-]0\.\d+ \[[+-]0\.\d+, [+-]0\.\d+\]: \w+", shown[-1]["text/plain"])

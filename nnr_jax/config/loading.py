@@ -45,7 +45,7 @@ def shown(value: Any) -> str:
     if isinstance(value, str | int | float | None):
         return str(value)
     if type(value) in (tuple, list):
-        return f"({', '.join(map(shown, value))})"
+        return f"({', '.join(map(shown, value))}{',' * (len(value) == 1)})"
     return name_of(value)
 
 

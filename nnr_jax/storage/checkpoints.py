@@ -4,11 +4,10 @@ A save writes new Orbax checkpoints, replaces the ledger in one step, and only t
 ones. So a kill or a full disk at any moment leaves the previous save whole.
 """
 
-import contextlib
 import dataclasses
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ import jax
 from nnr_jax.errors import InputError
 from nnr_jax.files import write_json
 from nnr_jax.models.build import Params
+from nnr_jax.training import hosts
 from nnr_jax.training.record import Goal, Position, Record
 from nnr_jax.training.step import State
 
@@ -32,7 +32,7 @@ class Snapshot(NamedTuple):
 
 
 class Checkpoints:
-    """Arrays are stored as NumPy's, which open on any device."""
+    """Arrays are stored as NumPy's, which open on any device. Every process must make each call."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -61,7 +61,7 @@ class Checkpoints:
         return jax.tree.map_with_path(lambda path, _: stored[_name(path)], like)
 
     def save(self, snapshots: Iterable[Snapshot], seeds_at_once: int) -> None:
-        self._remove_unlisted()
+        hosts.led(self._remove_unlisted)
         entries = dict(self._ledger["seeds"])
         for record, state, best in snapshots:
             entry = entries.get(str(record.seed), {})
@@ -77,16 +77,15 @@ class Checkpoints:
             }
             entries[str(record.seed)] = folders | progress
         ledger = {"seeds_at_once": seeds_at_once, "seeds": entries}
-        write_json(self.path / LEDGER, ledger)
+        hosts.led(lambda: write_json(self.path / LEDGER, ledger))
         self._ledger = ledger
-        self._remove_unlisted()
+        hosts.led(self._remove_unlisted)
 
     def _store(self, folder: str, arrays: Any) -> None:
-        if (self.path / folder).exists():
-            return  # The ledger lists it, so it holds these very arrays.
+        if self.path / folder in self._listed():
+            return  # It holds these very arrays.
         try:
-            with _orbax() as orbax:
-                orbax.save(self.path / folder, arrays)
+            _orbax().save(self.path / folder, arrays)
         except (OSError, ValueError) as error:
             cause = str(error).partition(" [")[0].partition("\n")[0]
             self._remove_unlisted()
@@ -98,30 +97,24 @@ class Checkpoints:
     def _load(self, seed: int, kind: str) -> Any:
         path = self.path / self._ledger["seeds"][str(seed)][kind]
         try:
-            with _orbax() as orbax:
-                return orbax.load(path)
+            return _orbax().load(path)
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is missing or damaged; copy the whole workdir") from error
 
-    def _remove_unlisted(self) -> None:
+    def _listed(self) -> set[Path]:
         entries = self._ledger["seeds"].values()
-        listed = {self.path / e[kind] for e in entries for kind in ("state", "best") if e[kind]}
-        for folder in set(self.path.glob("seed_*/*")) - listed:
+        return {self.path / e[kind] for e in entries for kind in ("state", "best") if e[kind]}
+
+    def _remove_unlisted(self) -> None:
+        for folder in set(self.path.glob("seed_*/*")) - self._listed():
             shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    """For this process alone. Imported late, so that the first step need not wait for it."""
-    from orbax.checkpoint import v1 as orbax
+def _orbax() -> Any:
+    """Imported late, so that the first step need not wait for it."""
+    from orbax.checkpoint import v1
 
-    context = orbax.Context()
-    if jax.process_count() > 1:
-        context.multiprocessing.primary_host = own = jax.process_index()
-        context.multiprocessing.active_processes = {own}
-        context.multiprocessing.barrier_sync_key_prefix = f"process_{own}"
-    with context:
-        yield orbax
+    return v1
 
 
 def _name(path: tuple) -> str:

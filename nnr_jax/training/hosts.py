@@ -1,4 +1,4 @@
-"""Several processes on one run. All take every step; the first decides, validates and writes."""
+"""Several processes on one run. All take every step; the first decides and writes."""
 
 import json
 from collections.abc import Callable
