@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 from helpers import ONE_GROUP, Rig, behavior_row, entity, load, news_row, tiny_config, write_folder
 
-from nnr_jax import run
+from nnr_jax import train
 from nnr_jax.data.fields import Fields
 from nnr_jax.data.tables import UNKNOWN
 
@@ -62,7 +62,7 @@ def test_data_without_entities_trains_and_says_so(name, tmp_path, capsys):
         tmp_path / "data", [news_row(f"N{n}", f"word{n}") for n in range(4)], BEHAVIORS
     )
     paths = {"data.train": folder, "data.test": None, "data.word_vectors": None}
-    results = run.train(tiny_config({"model": name, **paths, **ONE_GROUP}), tmp_path / "run")
+    results = train(tiny_config({"model": name, **paths, **ONE_GROUP}), tmp_path / "run")
     assert not results.diverged
     assert "entities: this view is empty" in capsys.readouterr().out
 
@@ -73,7 +73,7 @@ def test_unseen_users_get_the_vector_that_training_also_used(name, rate):
 
     def vectors(ids, **rngs):
         (found,) = rig.model.apply(
-            {"params": jax.device_put(rig.params)}, ids, rngs=rngs, method="_user_vectors"
+            {"params": jax.device_put(rig.params)}, ids, rngs=rngs, method="user_vectors"
         ).values()
         return found
 
