@@ -72,7 +72,10 @@ class Setup:
 
     def steps(self, seeds: Sequence[int]) -> Iterator[tuple[State, jax.Array]]:
         """The states and losses of `train`'s own steps, endlessly. Each uses up the last state."""
-        states = self._prepared.init([replica_of(self.config, seed) for seed in seeds])
+        first = self._prepared.init([replica_of(self.config, seed) for seed in seeds])
+        return self._steps_from(jax.block_until_ready(first), seeds)
+
+    def _steps_from(self, states: State, seeds: Sequence[int]) -> Iterator[tuple[State, jax.Array]]:
         for epoch in itertools.count(1):
             steps = self._prepared.stepper.epoch(states, seeds, epoch)
             for states, losses in steps:
