@@ -14,7 +14,11 @@ from nnr_jax.data.mind import read_folder
 
 pytestmark = pytest.mark.xdist_group("api")
 STORED = Path(__file__).parent / "stored"
-CASES = [("nrms", "late"), ("npa", "early"), ("caum", "early")]
+CASES = [
+    ("nrms", "late"),
+    ("npa", "early"),
+    pytest.param(("caum", "early"), marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)

@@ -122,6 +122,7 @@ def test_an_optimisers_settings_are_part_of_its_hash():
     assert len(set(map(Custom.of, made))) == 3
 
 
+@pytest.mark.slow
 def test_an_optimiser_with_a_random_state_is_checkpointed(tmp_path):
     settings = {"fusion": "late", "train.optimizer": optax.noisy_sgd(0.1, key=0), **ONE_GROUP}
     nnr_jax.train(tiny_config(settings | {"train.epochs": 1}), tmp_path, quiet=True)

@@ -36,6 +36,7 @@ def test_table2(run):
     assert effects["question"].nunique() == 2
 
 
+@pytest.mark.slow
 def test_the_temperature_sweep(run):
     scores = run("temperature_sweep.py", tiny_study({"fusions": ("late",)}))["scores"]
     assert scores.columns.tolist() == [0.1, 0.5]

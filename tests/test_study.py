@@ -126,6 +126,7 @@ def test_a_cell_equals_the_same_run_on_its_own(finished):
     assert alone.frame().equals(nnr_jax.load_run(cell).frame())
 
 
+@pytest.mark.slow
 def test_learning_rates_and_objectives_ride_the_replica_axis_over_data_read_once(monkeypatch):
     reads, read = [], mind.read_folder
     monkeypatch.setattr(mind, "read_folder", lambda *a, **k: reads.append(a) or read(*a, **k))
@@ -148,6 +149,7 @@ def test_finished_cells_are_skipped(finished, copy, study, monkeypatch):
     assert results(copy).equals(results(finished))
 
 
+@pytest.mark.slow
 def test_seeds_and_cells_extend_a_study(finished, copy, study):
     grid = {"grid.train.learning_rate": (0.03, 0.01), "objectives": ("ce",), **LATE}
     status, printed, _ = study(tiny_study(grid, {"seeds": (0, 1, 2, 3)}))
@@ -162,6 +164,7 @@ def test_another_study_is_refused(copy, study):
     assert "base.train.learning_rate is 0.03 there and 0.5 here" in errors
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_shown_and_then_tried_again(finished, study, tmp_path, monkeypatch):
     def failing(learner, *arguments, step_all=loop.step_all):
         if type(learner.model.user_encoder).__name__ != "LateFusion":
@@ -178,6 +181,7 @@ def test_a_failed_cell_is_shown_and_then_tried_again(finished, study, tmp_path, 
     assert results(tmp_path / "study").equals(results(finished))
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_reports_and_resumes(finished, study, command, tmp_path, monkeypatch):
     def interrupted(*arguments, calls=iter(range(99)), step_all=loop.step_all):  # noqa: B008
         if next(calls) == 16:
@@ -193,6 +197,7 @@ def test_an_interrupted_study_reports_and_resumes(finished, study, command, tmp_
     assert results(tmp_path / "study").equals(results(finished))
 
 
+@pytest.mark.slow
 def test_shards_share_a_folder_at_the_same_time(finished, tmp_path):
     def job(index):
         return nnr_jax.study(tiny_study(), tmp_path, shard=(index, 2), quiet=True)

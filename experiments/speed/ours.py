@@ -24,7 +24,7 @@ def machine() -> dict[str, Any]:
     on_cpu = jax.default_backend() == "cpu"
     matrix = jnp.ones((2048 if on_cpu else 8192,) * 2, jnp.float32 if on_cpu else jnp.bfloat16)
     seconds = min(_seconds(lambda: (matrix @ matrix).block_until_ready()) for _ in range(8))
-    name = f"{jax.device_count()} of {jax.devices()[0].device_kind}, jax {jax.__version__}"
+    name = f"{jax.devices()[0].device_kind} (devices: {jax.device_count()}), jax {jax.__version__}"
     return {"name": name, "flops": jax.device_count() * 2 * len(matrix) ** 3 / seconds}
 
 

@@ -59,7 +59,7 @@ def difference(
 ) -> Difference:
     """A weighted sum of means. Pulls of the same seed or user add up first, which pairs them.
 
-    Each source has its own t quantile (Banerjee, 1961). Satterthwaite's pooled degrees of freedom
+    Each source has its own t quantile. Satterthwaite's pooled degrees of freedom
     would miss too often with few seeds.
     """
     estimate, half_widths = sum(weight * sample.mean for weight, sample in terms), []
