@@ -10,6 +10,8 @@ from typing import Any
 
 import platformdirs
 
+from nnr_jax.errors import InputError
+
 PARTIAL = ".partial-"
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -44,3 +46,10 @@ def as_text(cell: Any) -> Any:
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error})") from None

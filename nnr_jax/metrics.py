@@ -104,3 +104,5 @@ PAPER_MEANS = {"paper_mrr": "first_click_mrr", "paper_ndcg@5": "ndcg@5", "paper_
 METRICS = (*OFFICIAL, "paper_auc", *PAPER_MEANS)
 # Means over impressions, on which two runs can be compared impression by impression.
 PAIRED = (*OFFICIAL, *PAPER_MEANS)
+# The columns of the table by impression, other than those of custom metrics.
+TABLE_COLUMNS = ("impression", "user", "history_length", "seed", *PER_IMPRESSION)

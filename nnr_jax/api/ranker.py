@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -21,7 +20,7 @@ from nnr_jax.data.text import tokenize
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation import encode_catalogue
 from nnr_jax.models.embeddings import gather
-from nnr_jax.models.recommender import Recommender, Scored
+from nnr_jax.models.recommender import Recommender, Scored, concatenate
 from nnr_jax.trained import Trained
 
 Ids = Sequence[Any]
@@ -148,7 +147,9 @@ class Ranker:
         """The latest clicks, encoded and padded, and how many are real."""
         rows, encoded = self._rows(clicks), self._encoded
         if len(titles):
-            encoded = _joined(gather(encoded, rows), self._encode(catalogues.from_titles(titles)))
+            encoded = concatenate(
+                [gather(encoded, rows), self._encode(catalogues.from_titles(titles))]
+            )
             rows = np.arange(len(rows) + len(titles))
         rows = rows[-self._length :]
         return gather(encoded, np.pad(rows, (0, self._length - len(rows)))), len(rows)
@@ -181,15 +182,11 @@ class Ranker:
         return Batch((), (mentions,), (users,), (Pairs(np.zeros_like(candidates), candidates),))
 
 
-def _joined(*groups: Any) -> Any:
-    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *groups)
-
-
 @functools.partial(jax.jit, static_argnames="model")
 def _score(
     model: Recommender, variables: Any, clicks: Any, news: Any, rows: Any, batch: Batch
 ) -> Any:
-    items = model.join([_joined(clicks, gather(news, rows))])
+    items = model.join([concatenate([clicks, gather(news, rows)])])
     return model.apply(variables, items, batch, method="score")
 
 

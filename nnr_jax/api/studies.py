@@ -9,7 +9,7 @@ from nnr_jax.config.loading import load_config
 from nnr_jax.data.loaded import Data
 from nnr_jax.display import Display
 from nnr_jax.errors import InputError, require_choice
-from nnr_jax.metrics import PAIRED, PER_IMPRESSION
+from nnr_jax.metrics import PAIRED, TABLE_COLUMNS
 from nnr_jax.reporting.intervals import Difference, Sample, difference
 from nnr_jax.reporting.report import Report
 from nnr_jax.storage.workdir import Workdir
@@ -67,8 +67,7 @@ def compare(run: PathLike, baseline: PathLike, *, metric: str | None = None) -> 
         tables.append(table[table["seed"].isin(survivors)])
     if stores[0].fingerprints()["test"] != stores[1].fingerprints()["test"]:
         raise InputError("the two runs were tested on different data")
-    others = {*PER_IMPRESSION, "impression", "user", "history_length", "seed"}
-    own = [name for name in tables[0] if name in tables[1] and name not in others]
+    own = [name for name in tables[0] if name in tables[1] and name not in TABLE_COLUMNS]
     require_choice("the metric", metric := metric or settings.metric, [*PAIRED, *own])
     terms = [(sign, Sample.of(it, metric)) for sign, it in zip((1, -1), tables, strict=True)]
     return difference(terms, settings.error_rate, settings.margin)

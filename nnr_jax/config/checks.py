@@ -12,7 +12,7 @@ from nnr_jax.custom.identity import Custom, name_of
 from nnr_jax.data.download import DATASETS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
-from nnr_jax.metrics import METRICS, PAIRED, PER_IMPRESSION
+from nnr_jax.metrics import METRICS, PAIRED, TABLE_COLUMNS
 from nnr_jax.models.build import FUSIONS
 from nnr_jax.models.recipes import RECIPES
 from nnr_jax.models.views import VIEWS
@@ -78,7 +78,7 @@ def check(config: ConfigDict) -> None:
     if has_schedule and Optimizer(config.train.optimizer).has_own_rate:
         raise InputError("a schedule needs the optimiser's maker, as in optax.lion without ()")
     own = [name_of(metric) for metric in config.metrics]
-    taken = {*METRICS, *PER_IMPRESSION, "impression", "user", "history_length", "seed"}
+    taken = {*METRICS, *TABLE_COLUMNS}
     if len(set(own) - taken) < len(own):
         raise InputError(f"metrics cannot be named {', '.join(own)}; each needs a new name")
     require_choice("train.select_by", config.train.select_by, (*METRICS, *own))

@@ -104,22 +104,22 @@ class Recommender(nn.Module):
     @nn.nowrap
     def join(self, groups: Sequence[Any]) -> Any:
         """States that await a user keep their groups, since their lengths differ."""
-        return tuple(groups) if self.personalised else _concatenate(groups)
+        return tuple(groups) if self.personalised else concatenate(groups)
 
     def score(self, news: Any, batch: Batch) -> Scored:
         user_vectors = [self.user_vectors(users.ids) for users in batch.users]
         items = news
         if self.personalised:
             times = [users.times for users in batch.users]
-            readers = _concatenate(list(map(self.readers, user_vectors, times)))
-            items = _concatenate(
+            readers = concatenate(list(map(self.readers, user_vectors, times)))
+            items = concatenate(
                 [
                     self.personalize(gather(state, articles), gather(readers, users))
                     for state, (articles, users) in zip(news, batch.mentions, strict=True)
                 ]
             )
         groups = zip(batch.users, batch.pairs, user_vectors, strict=True)
-        return _concatenate([self.score_group(items, *group) for group in groups])
+        return concatenate([self.score_group(items, *group) for group in groups])
 
     def items(self, vectors: Array, columns: dict[str, Any]) -> Items:
         vectors, encoder = vectors.astype(self.dtype), self.user_encoder
@@ -180,5 +180,5 @@ def _extras(needs: Needs, times: Any, items: Items, rows: Any) -> dict[str, Any]
     return columns | ({"time": times} if needs.time else {})
 
 
-def _concatenate(groups: Sequence[Any]) -> Any:
+def concatenate(groups: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *groups)

@@ -44,7 +44,7 @@ def _settings(run: Found) -> Settings:
     """Only those that played a part."""
     unused = ("batching.", "compare.", *(["user."] if run.config.fusion == "late" else []))
     settings = {
-        key: shown(value) if not is_label(value) else value
+        key: shown(value)
         for key, value in [*flatten(run.config), *run.varied.items()]
         if value is not None and key not in INCIDENTAL and not key.startswith(unused)
     }

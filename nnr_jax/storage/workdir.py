@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import json
 import os
 import platform
 import shutil
@@ -18,7 +17,7 @@ from nnr_jax.config.loading import complete
 from nnr_jax.data.vectors import Vectors
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import InputError
-from nnr_jax.files import PARTIAL, replacing, write_json
+from nnr_jax.files import PARTIAL, read_json, replacing, write_json
 from nnr_jax.results import Results
 from nnr_jax.storage.checkpoints import Checkpoints
 from nnr_jax.training.record import Record
@@ -126,9 +125,7 @@ class Workdir:
 
     def _read(self, name: str | Path) -> Any:
         try:
-            return json.loads((self.path / name).read_bytes())
+            return read_json(self.path / name)
         except FileNotFoundError:
             advice = "; run its `nnr-jax train` command again to finish it" * (name != RUN)
             raise InputError(f"{self.path} holds no finished run: no {name}{advice}") from None
-        except ValueError as error:
-            raise InputError(f"{self.path / name} is damaged ({error})") from None

@@ -1,7 +1,6 @@
 """A study's folder. Each cell has a file of its own, so that jobs can share the folder."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +12,7 @@ from ml_collections import ConfigDict
 from nnr_jax.config.loading import complete, load_config
 from nnr_jax.config.parts import label_parts
 from nnr_jax.errors import InputError
-from nnr_jax.files import write_json
+from nnr_jax.files import read_json, write_json
 from nnr_jax.storage.claim import LOCK, config_differences, contents, data_differences
 from nnr_jax.storage.workdir import FORMAT_VERSION, Workdir, require_known_format
 from nnr_jax.studies.planning import Cell
@@ -68,7 +67,7 @@ class StudyFolder:
 
     def cells(self) -> dict[str, CellFile]:
         files = sorted(self.path.glob("cells/*.json"))
-        return {file.stem: CellFile(**_read(file)) for file in files}
+        return {file.stem: CellFile(**read_json(file)) for file in files}
 
     def save(self, name: str, cell: CellFile) -> None:
         write_json(self._file(name), dataclasses.asdict(cell))
@@ -85,7 +84,7 @@ class StudyFolder:
         return self.path / "cells" / f"{name}.json"
 
     def _study(self) -> dict[str, Any]:
-        study = _read(self.path / STUDY)
+        study = read_json(self.path / STUDY)
         require_known_format(self.path / STUDY, study)
         return study
 
@@ -110,10 +109,3 @@ def _labelled(base: ConfigDict) -> ConfigDict:
     base = load_config(base)
     label_parts(base)
     return base
-
-
-def _read(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error})") from None

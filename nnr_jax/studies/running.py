@@ -55,10 +55,12 @@ class Study:
         # The same split in every job, whatever is finished.
         own = self.bundles[shard[0] :: shard[1]]
         hosts.led(lambda: self.folder.require_own(self.config.base, self.fingerprints))
-        self._show_plan([cell for bundle in own for cell in bundle], shard)
+        cells = [cell for bundle in own for cell in bundle]
+        done = {cell.name for cell in cells if self._is_done(cell)}
+        self._show_plan(cells, done, shard)
         if plan_only:
             return []
-        left = [sum(cell.replicas for cell in it if not self._is_done(cell)) for it in own]
+        left = [sum(cell.replicas for cell in it if cell.name not in done) for it in own]
         for cell in [bundle[0] for bundle, work in zip(own, left, strict=True) if work]:
             # Bad data is one error now, not a failure of each cell in turn.
             self.data[cell.name].splits(reading_of(cell.config), self.display.note_once)
@@ -73,11 +75,11 @@ class Study:
             failed += self._run_bundle(bundle)
         return failed
 
-    def _show_plan(self, cells: Sequence[Cell], shard: tuple[int, int]) -> None:
+    def _show_plan(self, cells: Sequence[Cell], done: set[str], shard: tuple[int, int]) -> None:
         share = f" of {len(self.cells)} (shard {shard[0]}/{shard[1]})" * (shard[1] > 1)
-        lines, done = [], [self._is_done(cell) for cell in cells]
+        lines = []
         width = max((len(cell.name) for cell in cells), default=0)
-        for cell, is_done in zip(cells, done, strict=True):
+        for cell in cells:
             temperature = f"temperature {cell.config.temperature:g}"
             temperature += " (borrowed)" * (cell.temperature_source == BORROWED)
             if tried := cell.temperatures:
@@ -85,9 +87,11 @@ class Study:
                     f"best of {len(tried)} temperatures from {tried[0]:g} to {tried[-1]:g}"
                 )
             size = f"{len(cell.config.seeds)} seeds, {cell.config.train.epochs} epochs"
-            lines.append(f"  {cell.name:{width}}  {size}, {temperature}{'  done' * is_done}")
+            lines.append(
+                f"  {cell.name:{width}}  {size}, {temperature}{'  done' * (cell.name in done)}"
+            )
         replicas = sum(cell.replicas for cell in cells)
-        title = f"Plan: {len(cells)} cells{share}, {replicas} trainings; {sum(done)} cells are done"
+        title = f"Plan: {len(cells)} cells{share}, {replicas} trainings; {len(done)} cells are done"
         self.display.note("\n".join([title, *lines]))
 
     def _is_done(self, cell: Cell) -> bool:
