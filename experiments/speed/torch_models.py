@@ -51,8 +51,9 @@ class SelfAttention(nn.Module):
         self.output = nn.Linear(width, width)
 
     def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
-        parts = self.project(steps).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(*parts, mask[:, None, None])
+        parts = self.project(steps).unflatten(-1, (3, self.heads, -1))
+        query, key, value = parts.permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None])
         return self.output(attended.transpose(1, 2).flatten(2))
 
 
