@@ -9,10 +9,12 @@ def get_config() -> ConfigDict:
     config.model = "nrms"
     config.fusion = "early"
     config.objective = FieldReference("ce", object)  # or a function
-    config.temperature = placeholder(float)  # 1 for ce, the authors' value for scl
+    config.temperature = placeholder(float)  # the authors' value for scl and mix, or else 1
+    config.scl_weight = 0.5  # in the objective "mix"
     config.seeds = (0, 1, 2, 3, 4)
     config.precision = "auto"
     config.metrics = ()  # functions, measured beside the official metrics
+    config.top_k = (5, 10)  # where diversity, personalisation, novelty and coverage are measured
 
     config.data = data = ConfigDict()
     data.train = placeholder(object)  # a folder or zip, or a tuple of them
@@ -40,6 +42,14 @@ def get_config() -> ConfigDict:
     news.category_width = placeholder(int)
     news.user_width = placeholder(int)
     news.dropout = placeholder(float)
+    news.layers = placeholder(int)
+    news.topic_weight = placeholder(float)
+
+    config.language_model = language_model = ConfigDict()
+    language_model.name = placeholder(str)  # on the Hugging Face hub, or a folder; reads the titles
+    language_model.tuned_layers = placeholder(object)  # 0, how many from the top, or "all"
+    language_model.pooling = placeholder(str)  # "mean" or "first"
+    language_model.fingerprint = placeholder(str)  # filled in from its files
 
     config.user = user = ConfigDict()
     user.encoder = placeholder(object)
@@ -50,6 +60,10 @@ def get_config() -> ConfigDict:
     user.user_width = placeholder(int)
     user.recent = placeholder(int)
     user.dropout = placeholder(float)
+    user.layers = placeholder(int)
+    user.interests = placeholder(int)
+    user.category_width = placeholder(int)
+    user.disagreement_weight = placeholder(float)
 
     config.train = train = ConfigDict()
     train.epochs = 25
@@ -63,6 +77,7 @@ def get_config() -> ConfigDict:
     train.clip_norm = placeholder(float)
     train.user_updates = "dense"
     train.select_by = "auc"
+    train.validate_untrained = False  # as epoch 0, which may then be chosen
     train.patience = placeholder(int)
     train.seeds_at_once = placeholder(int)  # as many as fit in memory
     train.checkpoint_minutes = 10.0

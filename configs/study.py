@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.fusions = ("early", "late")
     config.objectives = ("ce", "scl")
     config.temperatures = ()  # the authors' choice for each model
-    config.tuned_objectives = ("scl",)
+    config.tuned_objectives = ("scl", "mix")
     config.sweep_seeds = 1
     config.grid = _axes(base.get_config())
     return config

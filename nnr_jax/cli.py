@@ -84,12 +84,13 @@ def _parser() -> Parser:
 
     applying = Parser(add_help=False)
     applying.add_argument("--workdir", required=True, help="a finished run's folder")
-    applying.add_argument("--data", required=True, help="a MIND folder or zip")
+    applying.add_argument("--data", required=True, help="a folder or zip of MIND or EB-NeRD")
     applying.add_argument("--word_vectors", help="the run's vector file, if it has moved")
+    applying.add_argument("--language_model", help="the run's language model, if it has moved")
     applying.add_argument(
         "--config", dest="parts", help="the run's config file, if it has own parts"
     )
-    applying.add_argument("--drop_missing", action="store_true", help="skip ids not in news.tsv")
+    applying.add_argument("--drop_missing", action="store_true", help="skip unknown article ids")
 
     evaluate = subcommands.add_parser("evaluate", parents=[applying], help="test a run on a log")
     evaluate.add_argument("--out", type=Path, help="a JSON file to write the metrics to")

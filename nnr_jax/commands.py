@@ -63,6 +63,7 @@ def _default_workdir(arguments: argparse.Namespace) -> Path:
 def _reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "word_vectors": arguments.word_vectors,
+        "language_model": arguments.language_model,
         "drop_missing": arguments.drop_missing,
         "parts": nnr_jax.load_config(arguments.parts) if arguments.parts else (),
     }

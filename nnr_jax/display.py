@@ -51,12 +51,13 @@ class Display:
         parts = [
             f"epoch {row['epoch']}/{goal.epochs}",
             f"{label}  seed {record.seed}".lstrip(),
-            f"loss {row['loss']:.4f}",
+            f"loss {row['loss']:.4f}" if row["epoch"] else "untrained",
         ]
         if goal.select_by:
             parts.append(f"valid {goal.select_by} {row[f'valid_{goal.select_by}']:.4f}")
-        seconds = row["train_seconds"] - row["compile_seconds"]
-        parts.append(f"{row['train_impressions'] / seconds:,.0f} impressions/s")
+        if row["epoch"]:
+            seconds = row["train_seconds"] - row["compile_seconds"]
+            parts.append(f"{row['train_impressions'] / seconds:,.0f} impressions/s")
         if record.diverged or record.stopped_early:
             parts.append("diverged" if record.diverged else "stopped early")
         self.note("  ".join(parts))

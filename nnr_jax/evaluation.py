@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from nnr_jax import metrics
+from nnr_jax import beyond_accuracy, metrics
 from nnr_jax.batching.batch import Batch
 from nnr_jax.batching.catalogue import Catalogue, Grouping
 from nnr_jax.batching.chunks import Chunks, chunk_scale
@@ -32,6 +32,7 @@ class Evaluator:
     log: Log
     grouping: Grouping
     own_metrics: Mapping[str, metrics.Metric]
+    top_k: tuple[int, ...] = ()
 
     @functools.cached_property
     def chunks(self) -> Chunks:
@@ -41,7 +42,23 @@ class Evaluator:
         return score_log(self.model, params, self.chunks)
 
     def measure(self, params: Params) -> tuple[dict[str, float], pd.DataFrame]:
-        return measure(self.scores(params), self.log.impressions, self.own_metrics)
+        return self.measure_scores(self.scores(params))
+
+    def measure_scores(self, scores: Ragged) -> tuple[dict[str, float], pd.DataFrame]:
+        summary, table = measure(scores, self.log.impressions, self.own_metrics)
+        names = beyond_accuracy.names(self.top_k)
+        if not np.isfinite(scores.values).all():
+            return summary | dict.fromkeys(names, np.nan), table
+        each, whole = self._beyond_accuracy.measure(scores)
+        table = table.assign(**each)
+        return summary | {
+            n: float(whole[n] if n in whole else table[n].mean()) for n in names
+        }, table
+
+    @functools.cached_property
+    def _beyond_accuracy(self) -> beyond_accuracy.BeyondAccuracy:
+        log = self.log
+        return beyond_accuracy.BeyondAccuracy(log.impressions, log.articles.categories, self.top_k)
 
 
 def score_log(model: Recommender, params: Params, chunks: Chunks) -> Ragged:
@@ -97,10 +114,7 @@ def measure_impressions(
 ) -> pd.DataFrame:
     """A row of metrics for each impression: NaN with one class only, or if a model diverged."""
     table = {name: np.full(len(scores), np.nan) for name in measures}
-    # Lists are padded to a power of two, so that one long list does not widen the others.
-    widths = 2 ** np.ceil(np.log2(scores.lengths.clip(min=1))).astype(int)
-    for width in np.unique(widths) if np.isfinite(scores.values).all() else ():
-        rows = np.flatnonzero(widths == width)
+    for rows, width in scores.by_width() if np.isfinite(scores.values).all() else ():
         listed, labels = scores.take(rows), impressions.labels.take(rows).padded(width)
         padded, mask = listed.padded(width), listed.mask(width)
         for name, metric in measures.items():

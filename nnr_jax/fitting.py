@@ -11,7 +11,7 @@ from nnr_jax.config.resolving import replica_of
 from nnr_jax.display import Display
 from nnr_jax.interrupts import Interrupts
 from nnr_jax.keeper import Job, Keeper, Member, SaveClock
-from nnr_jax.models.build import Params, count_parameters
+from nnr_jax.models.build import NOTHING_PRETRAINED, Params, count_parameters
 from nnr_jax.prepared import Prepared
 from nnr_jax.training import devices, hosts
 from nnr_jax.training.loop import Trainer
@@ -57,8 +57,9 @@ def _describe(prepared: Prepared, jobs: Sequence[Job], display: Display) -> None
     config, size = prepared.config, sum(count_parameters(prepared.model).values())
     objectives = " and ".join(dict.fromkeys(job.config.objective for job in jobs))
     count = f"{jax.device_count()} devices: " * (jax.device_count() > 1)
+    reader = f" over {config.language_model.name}" if config.language_model.name else ""
     display.note(
-        f"{config.model}, {config.fusion} fusion, {objectives}: {size:,} parameters, "
+        f"{config.model}{reader}, {config.fusion} fusion, {objectives}: {size:,} parameters, "
         f"{config.precision} on {count}{jax.local_devices()[0].device_kind}"
     )
     if prepared.learner.optimizer.has_own_rate:
@@ -91,7 +92,7 @@ def _unfinished_groups(members: Sequence[Member], at_once: int) -> Iterator[list
 
 def _impressions_left(prepared: Prepared, group: Sequence[Member]) -> float:
     position, sampler = group[0].record.position, prepared.sampler
-    epochs = max(member.record.goal.epochs for member in group) + 1 - position.epoch
+    epochs = max(member.record.goal.epochs for member in group) + 1 - max(position.epoch, 1)
     return len(group) * sampler.size * (epochs - len(position.losses) / sampler.steps_per_epoch)
 
 
@@ -99,7 +100,9 @@ def _states(prepared: Prepared, group: Sequence[Member]) -> State:
     replicas = [member.replica for member in group]
     if not group[0].job.checkpoints.has(replicas[0].seed):
         return prepared.init(replicas)
-    like = init_all.eval_shape(prepared.learner, {}, stack(replicas))._replace(replica=None)
+    like = init_all.eval_shape(prepared.learner, NOTHING_PRETRAINED, stack(replicas))._replace(
+        replica=None
+    )
     stored = [member.job.checkpoints.state(member.record.seed, like) for member in group]
     states = jax.tree.map(lambda *arrays: np.stack(arrays), *stored)
     return devices.place(states._replace(replica=stack(replicas)), len(group), devices.REPLICAS)

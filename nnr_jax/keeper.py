@@ -142,4 +142,4 @@ class Keeper:
         job.save(snapshots, self._at_once)
 
     def _count(self, epoch: int, step: int) -> int:
-        return (epoch - 1) * self._sampler.steps_per_epoch + step
+        return max(epoch - 1, 0) * self._sampler.steps_per_epoch + step

@@ -1,7 +1,6 @@
 """Everything that a config makes of some data, short of training."""
 
 import functools
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,22 +8,25 @@ from ml_collections import ConfigDict
 
 from nnr_jax.batching.sampler import Sampler
 from nnr_jax.config import resolving
+from nnr_jax.config.loading import PARTS
 from nnr_jax.config.parts import MODULES
 from nnr_jax.custom.identity import is_label
 from nnr_jax.data.dataset import Dataset
 from nnr_jax.data.download import mind_split
 from nnr_jax.data.loaded import Data
 from nnr_jax.data.split import Note
-from nnr_jax.evaluation import Evaluator, measure
-from nnr_jax.models.build import Pretrained, check_shapes, count_parameters, pretrained_rows
+from nnr_jax.evaluation import Evaluator
+from nnr_jax.models.build import (
+    NOTHING_PRETRAINED,
+    Pretrained,
+    check_shapes,
+    count_parameters,
+)
 from nnr_jax.references import reference_scores
 from nnr_jax.results import by_metric
 from nnr_jax.training.loop import Stepper
 from nnr_jax.training.replicas import init_all, stack, step_all
 from nnr_jax.training.step import Learner, Replica, State
-
-# The reference rows are the same for every run of a study.
-_references: weakref.WeakKeyDictionary[Data, dict] = weakref.WeakKeyDictionary()
 
 
 class Prepared:
@@ -36,7 +38,7 @@ class Prepared:
         self.grouping = resolving.grouping_of(config, self.model)
         own = resolving.metrics_of(config)
         self.evaluators = {
-            name: Evaluator(self.model, log, self.grouping, own)
+            name: Evaluator(self.model, log, self.grouping, own, config.top_k)
             for name, log in dataset.logs.items()
         }
 
@@ -52,8 +54,7 @@ class Prepared:
 
     @functools.cached_property
     def learner(self) -> Learner:
-        steps = -(-len(self.dataset.logs["train"].impressions) // self.config.train.batch_size)
-        return resolving.learner_of(self.config, self.model, steps)
+        return resolving.learner_of(self.config, self.model, self.sampler.steps_per_epoch)
 
     @functools.cached_property
     def stepper(self) -> Stepper:
@@ -61,15 +62,15 @@ class Prepared:
 
     @functools.cached_property
     def pretrained(self) -> Pretrained:
-        return pretrained_rows(self.model, self.dataset.vocabularies)
+        return resolving.pretrained_of(self.config, self.model, self.dataset.vocabularies)
 
     def check_custom_parts(self) -> None:
         """Traces them, so that a mistake shows before anything is compiled or written."""
         if any(is_label(self.config[key]) for key in MODULES):
             check_shapes(self.model)
-        if is_label(self.config.objective) or is_label(self.config.train.optimizer):
+        if any(is_label(self.config[key]) for key in PARTS):
             states = init_all.eval_shape(
-                self.learner, {}, stack([resolving.replica_of(self.config, 0)])
+                self.learner, NOTHING_PRETRAINED, stack([resolving.replica_of(self.config, 0)])
             )
             batches = next(self.sampler.epoch([0], 1))
             step_all.eval_shape(self.learner, self.sampler.articles.catalogue, states, batches)
@@ -89,11 +90,13 @@ class Prepared:
 
     def references(self, data: Data, note: Note) -> dict[str, dict[str, float | None]]:
         """The test metrics of the rankings that need no training."""
-        reading, known = resolving.reading_of(self.config), _references.setdefault(data, {})
-        if (key := (reading, self.config.metrics)) not in known:
-            logs, own = data.splits(reading, note).logs, self.evaluators["test"].own_metrics
+        reading, known = resolving.reading_of(self.config), data.references
+        if (key := (reading, self.config.metrics, self.config.top_k)) not in known:
+            logs, evaluator = data.splits(reading, note).logs, self.evaluators["test"]
             shown, known[key] = logs["test"].impressions, {}
             for name, scores in reference_scores(logs["train"], logs["test"]).items():
-                found = by_metric([measure(shown.candidates.with_values(scores), shown, own)[0]])
+                found = by_metric(
+                    [evaluator.measure_scores(shown.candidates.with_values(scores))[0]]
+                )
                 known[key][name] = {metric: value for metric, (value,) in found.items()}
         return known[key]

@@ -55,7 +55,9 @@ def train_together(
 
         hosts.led(start)
         train = prepared.config.train
-        goal = Goal(train.epochs, train.select_by, train.patience)
+        goal = Goal(
+            train.epochs, train.select_by, train.patience, int(not train.validate_untrained)
+        )
         jobs = [
             Job(it.config, it.store, dict.fromkeys(it.config.seeds, goal), it.label)
             for it in orders
@@ -95,7 +97,11 @@ def _refit(job: Job, data: Data, chosen: Results, display: Display) -> tuple[Pre
     logs["train"] = for_training(merge([logs["train"], logs.pop("valid")]), display.note)
     dataset = load_dataset(logs, fields_of(job.config), data.sources.word_vectors, display.note)
     best_epochs = zip(chosen.seeds, chosen.best_epochs, strict=True)
-    goals = {seed: Goal(epochs, select_by=None) for seed, epochs in best_epochs if epochs}
+    goals = {
+        seed: Goal(epochs, select_by=None, first_epoch=min(epochs, 1))
+        for seed, epochs in best_epochs
+        if epochs is not None
+    }
     prepared = Prepared(job.config, dataset)
     again = Job(job.config, job.store.refit(chosen.best_epochs), goals, job.label)
     fit(prepared, [again], display)

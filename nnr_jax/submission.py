@@ -1,4 +1,4 @@
-"""Writes predictions: MIND's leaderboard format, or a table of scores."""
+"""Writes predictions: the leaderboard format of MIND and EB-NeRD, or a table of scores."""
 
 import csv
 import io
@@ -13,15 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnr_jax.data.folder import Folder
-from nnr_jax.data.mind import BEHAVIORS
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.tables import Log
-from nnr_jax.data.tsv import line_error
 from nnr_jax.errors import InputError
 from nnr_jax.files import as_text, replacing
 
 SUFFIXES = (".zip", ".txt", ".csv")
-MEMBER = "prediction.txt"
 PAIRS_PER_BLOCK = 1 << 20
 
 
@@ -32,12 +29,12 @@ def check(folder: Folder, out: Path) -> None:
     if folder.dropped_candidates:
         raise InputError(
             f"a submission ranks every candidate, but {folder.dropped_candidates:,} in {folder} "
-            "are not in news.tsv; write a .csv instead"
+            f"are not in {folder.files.articles}; write a .csv instead"
         )
     ids = folder.impressions.ids
     for row in np.flatnonzero(pc.match_substring_regex(ids, r"^$|\s"))[:1]:
         cause = f"a submission cannot hold the impression id '{ids[row]}'; write a .csv instead"
-        raise line_error(folder.roots[0] / BEHAVIORS, folder.impressions.lines[row], cause)
+        raise folder.error(row, cause)
 
 
 def ranks(scores: Ragged) -> Ragged:
@@ -64,7 +61,7 @@ def write(out: Path, log: Log, scores: Ragged) -> None:
     with replacing(out) as draft:
         if suffix == ".zip":
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                member = archive.open(MEMBER, "w", force_zip64=True)
+                member = archive.open(log.files.submission, "w", force_zip64=True)
                 with io.TextIOWrapper(member, encoding="utf-8", newline="") as text:
                     _write_ranks(text, log, scores)
         else:

@@ -1,4 +1,4 @@
-"""A finished run, applied to further logs. It needs nothing but its workdir."""
+"""A finished run, applied to further logs. It needs its workdir, and any language model."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from nnr_jax import submission
 from nnr_jax.config.parts import restore_parts
 from nnr_jax.config.resolving import fields_of, grouping_of, metrics_of, model_of
-from nnr_jax.data import mind
+from nnr_jax.data import formats
 from nnr_jax.data.dataset import load_further_log
 from nnr_jax.data.download import GLOVE
 from nnr_jax.data.folder import Folder
@@ -42,16 +42,22 @@ class Trained:
         self.model = model_of(config, self.vocabularies)
 
     @classmethod
-    def open(cls, workdir: PathLike, parts: Parts = ()) -> "Trained":
-        """A `Run` given as the workdir brings its own parts."""
+    def open(
+        cls, workdir: PathLike, parts: Parts = (), language_model: PathLike | None = None
+    ) -> "Trained":
+        """A `Run` given as the workdir brings its own parts, and its language model."""
         store = Workdir(workdir)
         config = store.config()
         restore_parts(config, parts or getattr(workdir, "config", ()))
+        moved = language_model or getattr(workdir, "config", config).language_model.name
+        if language_model and not config.language_model.name:
+            raise InputError(f"{language_model} cannot be used: the run has no language model")
+        config.language_model.name = moved and str(moved)
         return cls(config, store, store.results())
 
     def read(self, data: PathLike, *, drop_missing: bool, need_labels: bool) -> Folder:
         settings = self.config.data
-        return mind.read_folder(
+        return formats.read_folder(
             existing("--data", data),
             settings.history_length,
             drop_missing=drop_missing or settings.drop_missing,
@@ -72,7 +78,11 @@ class Trained:
 
     def evaluator(self, log: Log) -> Evaluator:
         return Evaluator(
-            self.model, log, grouping_of(self.config, self.model), metrics_of(self.config)
+            self.model,
+            log,
+            grouping_of(self.config, self.model),
+            metrics_of(self.config),
+            self.config.top_k,
         )
 
     def choose_seeds(self, seed: int | str | None) -> list[int]:
@@ -104,15 +114,16 @@ def evaluate(
     data: PathLike,
     *,
     word_vectors: PathLike | None = None,
+    language_model: PathLike | None = None,
     drop_missing: bool = False,
     parts: Parts = (),
     quiet: bool = False,
 ) -> Results:
-    """Tests each seed on a MIND folder or zip. `word_vectors` gives new words a vector."""
-    run, display = Trained.open(workdir, parts), Display(quiet)
+    """Tests each seed on a log of MIND or EB-NeRD. `word_vectors` gives new words a vector."""
+    run, display = Trained.open(workdir, parts, language_model), Display(quiet)
     folder = run.read(data, drop_missing=drop_missing, need_labels=True)
     log = run.encode(for_evaluation("test", folder, display.note), word_vectors, display)
-    if mind.fingerprints(existing("--data", data)) in run.fingerprints["train"]:
+    if formats.fingerprints(existing("--data", data)) in run.fingerprints["train"]:
         display.note("warning: the run was trained on this data")
     tested, _ = measure_seeds(run.evaluator(log), run.checkpoints, run.results)
     results = dataclasses.replace(
@@ -133,16 +144,21 @@ def predict(
     *,
     seed: int | str | None = None,
     word_vectors: PathLike | None = None,
+    language_model: PathLike | None = None,
     drop_missing: bool = False,
     parts: Parts = (),
     quiet: bool = False,
 ) -> None:
-    """Writes MIND's submission (.zip, .txt) or a table of scores (.csv) for any log.
+    """Writes a submission (.zip, .txt) or a table of scores (.csv) for any log.
 
     The seed is the one that validated best, unless given. With "all", an article's score is minus
     its mean rank over the seeds.
     """
-    out, display, run = Path(out).expanduser(), Display(quiet), Trained.open(workdir, parts)
+    out, display, run = (
+        Path(out).expanduser(),
+        Display(quiet),
+        Trained.open(workdir, parts, language_model),
+    )
     require_choice("the suffix of --out", out.suffix.lower(), submission.SUFFIXES)
     for given in (data, word_vectors):
         if given and out.resolve() == Path(given).expanduser().resolve():

@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from nnr_jax.batching.batch import Batch, Mentions, Pairs, Users
 from nnr_jax.batching.sampler import Sampler
-from nnr_jax.data.tables import PADDING
+from nnr_jax.data.fields import title_lengths
 from nnr_jax.models.build import abstract_params
 from nnr_jax.models.recommender import Recommender
 
@@ -19,7 +19,6 @@ def useful_flops(model: Recommender, sampler: Sampler) -> float:
     """Forward and backward, for a batch whose titles and histories all have their mean length."""
     batch, catalogue = next(sampler.draws(0, 1)).batch, sampler.articles.catalogue
     articles = np.concatenate(batch.articles)
-    titles = np.asarray(catalogue.fields.get("title", np.ones((articles.max() + 1, 1))))[articles]
     clicks = np.concatenate([users.mask.sum(axis=1) for users in batch.users])
     pairs = sum(len(group.users) for group in batch.pairs)
     mentions = sum(len(group.users) for group in batch.mentions)
@@ -31,7 +30,7 @@ def useful_flops(model: Recommender, sampler: Sampler) -> float:
     users = Users(rows(len(clicks)), rows(len(clicks)), history, history == 0)
     mentioned = (Mentions(rows(mentions), rows(mentions)),)
     even = Batch((articles,), mentioned, (users,), (Pairs(rows(pairs), rows(pairs)),))
-    length = max(1, round((titles != PADDING).sum(axis=1).mean()))
+    length = max(1, round(title_lengths(catalogue.fields)[0][articles].mean()))
 
     def total(params: Any) -> jax.Array:
         cut = dataclasses.replace(catalogue, lengths=(length,))

@@ -17,7 +17,7 @@ from nnr_jax.data.mind import read_folder
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.split import split
 from nnr_jax.evaluation import score_log
-from nnr_jax.models.build import init_params, pretrained_rows
+from nnr_jax.models.build import init_params
 
 TINY = synthetic.Spec(
     120, 40, users=60, articles=400, words=150, entities=30, topics=4, word_width=6
@@ -60,7 +60,7 @@ class Rig:
         )
         self.model = resolving.model_of(config, self.dataset.vocabularies)
         self.grouping = resolving.grouping_of(config, self.model)
-        self.pretrained = pretrained_rows(self.model, self.dataset.vocabularies)
+        self.pretrained = resolving.pretrained_of(config, self.model, self.dataset.vocabularies)
         self.learner = resolving.learner_of(config, self.model, steps_per_epoch=3)
         self.replica = resolving.replica_of(config, 0)
         self.log = self.dataset.logs["train"]

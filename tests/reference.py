@@ -1,9 +1,10 @@
-"""The eight architectures in plain NumPy: one user, one candidate and no padding at a time.
+"""The architectures in plain NumPy: one user, one candidate and no padding at a time.
 
 Layers over a concatenation really concatenate here, and convolutions really slide.
 """
 
 import numpy as np
+from scipy.special import erf
 
 
 def relu(x):
@@ -66,6 +67,31 @@ def gru(p, steps, state=0):
 
 def personal_attention(p, steps, user):
     return softmax(steps @ np.tanh(dense(p["query"], relu(dense(p["hidden"], user))))) @ steps
+
+
+def gelu(x):
+    return x * (1 + erf(x / np.sqrt(2))) / 2
+
+
+def layer_norm(p, x):
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred / np.sqrt(x.var(axis=-1, keepdims=True) + 1e-6) * p["scale"] + p["bias"]
+
+
+def fast_attention(p, steps):
+    queries, heads = dense(p["query"], steps), []
+    parts = [np.split(it, len(p["key_probe"]), axis=1) for it in (queries, dense(p["key"], steps))]
+    for q, k, q_probe, k_probe in zip(*parts, p["query_probe"], p["key_probe"], strict=True):
+        mixed = softmax(q @ q_probe / np.sqrt(len(q_probe))) @ q * k
+        heads.append(softmax(mixed @ k_probe / np.sqrt(len(k_probe))) @ mixed * q)
+    return dense(p["output"], np.concatenate(heads, axis=1)) + queries
+
+
+def fastformer(p, steps, positions):
+    steps, layer = layer_norm(p["norm"], steps + p["positions"][positions]), p["layer_0"]
+    steps = layer_norm(layer["attention_norm"], steps + fast_attention(layer["attention"], steps))
+    change = dense(layer["output"], gelu(dense(layer["inner"], steps)))
+    return layer_norm(layer["output_norm"], steps + change) / steps.shape[1] ** 0.25
 
 
 class Reference:
@@ -175,3 +201,28 @@ class Reference:
         q = p["importance"]
         logits = dense(q["query"], np.tanh(dense(q["hidden"], np.tanh(hidden))))[:, 0]
         return softmax(logits) @ joined @ candidate
+
+    def tanr_news(self, article, user):
+        return additive(self.news["title_attention"], self._title_cnn(article))
+
+    tanr = naml
+    miner_news = nrms_news
+
+    def miner(self, clicks, candidate, categories):
+        """`categories` are those of the clicks and then the candidate's, one-hot."""
+        p = self.user
+        *clicked, own = categories @ p["categories"]
+        cosines = np.array([it @ own / np.linalg.norm(it) / np.linalg.norm(own) for it in clicked])
+        hidden = np.tanh(dense(p["hidden"], clicks))
+        bias = p["category_weight"] * cosines
+        interests = np.array([softmax(hidden @ c + bias) @ clicks for c in p["codes"]["kernel"].T])
+        return softmax(gelu(dense(p["target"], interests)) @ candidate) @ (interests @ candidate)
+
+    def fastformer_news(self, article, user):
+        words = dense(self.news["title_dense"], article["title"])
+        words = fastformer(self.news["title_fastformer"], words, np.arange(len(words)))
+        return additive(self.news["title_attention"], words)
+
+    def fastformer(self, clicks, candidate, user):
+        clicks = fastformer(self.user["fastformer"], clicks, np.arange(len(clicks))[::-1])
+        return additive(self.user["attention"], clicks) @ candidate

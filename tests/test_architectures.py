@@ -6,7 +6,7 @@ from reference import Reference
 
 from nnr_jax.config.loading import load_config
 from nnr_jax.config.resolving import model_of, resolve
-from nnr_jax.data.fields import VOCABULARY_OF
+from nnr_jax.data.fields import ONE_HOT, VOCABULARY_OF
 from nnr_jax.data.vectors import Vectors
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.models.build import abstract_params
@@ -28,16 +28,21 @@ def test_the_forward_pass_equals_plain_numpy(name):
 
     def encode(article, user):
         ids = {field: table[article] for field, table in log.articles.fields.items()}
-        vectors = {field: rows(VOCABULARY_OF[field], i[i != 0]) for field, i in ids.items()}
+        vectors = {
+            field: rows(VOCABULARY_OF[field], i[i != 0])
+            for field, i in ids.items()
+            if field != ONE_HOT
+        }
         return getattr(reference, f"{name}_news")(vectors, user)
 
     expected = []
     for row, user_id in enumerate(log.user_ids):
         user = next((rows(t, user_id) for t in params["embeddings"] if t.startswith("users")), None)
         clicks = np.array([encode(article, user) for article in history[row]])
-        expected += [
-            getattr(reference, name)(clicks, encode(c, user), user) for c in candidates[row]
-        ]
+        for candidate in candidates[row]:
+            if name == "miner":
+                user = log.articles.fields[ONE_HOT][[*history[row], candidate]]
+            expected.append(getattr(reference, name)(clicks, encode(candidate, user), user))
     assert np.std(expected) > 1e-3
     np.testing.assert_allclose(rig.scores(log).values, expected, rtol=1e-4, atol=1e-5)
 
@@ -77,5 +82,5 @@ def test_any_news_encoder_combines_with_any_user_encoder(news):
 @pytest.mark.parametrize("view", ["abstract", "subcategory", "entities"])
 def test_any_news_encoder_reads_a_single_view(name, view):
     rig = Rig({"model": name, "fusion": "late", "news.views": (view,)})
-    assert set(rig.log.articles.fields) == {view}
+    assert set(rig.log.articles.fields) - {ONE_HOT} == {view}
     assert VOCABULARY_OF[view] in abstract_params(rig.model)["embeddings"]

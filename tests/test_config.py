@@ -30,6 +30,9 @@ from nnr_jax.training.precision import best_precision
         ("--config.train.batch_size=0", ["train.batch_size", "above 0"]),
         ("--config.temperature=-1", ["temperature", "above 0"]),
         ("--config.news.dropout=1", ["news.dropout"]),
+        ("--config.scl_weight=1.5", ["scl_weight", "from 0 to 1"]),
+        ("--config.train.epochs=0", ["train.epochs", "above 0"]),
+        ("--config.compare.metric=coverage@5", ["compare.metric", "novelty@5"]),
         ("--config.seeds=(0,0)", ["seeds", "twice"]),
         ("--config.seeds=(a,)", ["seeds", "whole numbers"]),
         ("--config.seeds=()", ["seeds", "empty"]),
@@ -52,7 +55,7 @@ def test_tuples_are_read_as_people_type_them(text):
     assert load_config("nrms", {"seeds": text}).seeds == (0, 1)
 
 
-@pytest.mark.parametrize("name", sorted(set(shipped_configs()) - {"table2"}))
+@pytest.mark.parametrize("name", sorted(set(shipped_configs()) - {"table2", "minilm"}))
 def test_shipped_configs_resolve_to_a_fixed_point(name):
     config = resolve(load_config(name))
     assert resolve(config).to_dict() == config.to_dict()
@@ -65,6 +68,8 @@ def test_the_temperature_follows_the_objective_unless_set():
     assert temperature() == 1
     assert temperature(objective="scl") == 0.24
     assert temperature(temperature="2") == 2
+    assert (temperature(objective="mix"), temperature(objective="bpr")) == (0.24, 1)
+    assert temperature(objective="scl", model="tanr") == 0.1
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from helpers import (
     with_four_non_clicks,
 )
 from plain import plain_loss, plain_scores
+from tiny_bert import tiny_bert
 
 from nnr_jax.api.contract import rules
 from nnr_jax.batching.batch import shape_of
@@ -29,8 +30,12 @@ from nnr_jax.models.views import VIEWS
 from nnr_jax.training.replicas import init_all, stack, step_all
 from nnr_jax.training.step import Replica, loss
 
-CANDIDATE_AWARE = ("dkn", "caum")
-READ_IN_ORDER = ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum")
+CANDIDATE_AWARE = ("dkn", "caum", "miner")
+READ_IN_ORDER = ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum", "fastformer")
+# A language model in each of its three ways, under news encoders of three kinds.
+TUNED_LAYERS = {"npa": 0, "dkn": 1, "tanr": "all"}
+CASES = [(name, fusion, None) for name in RECIPES for fusion in FUSIONS]
+CASES += [(name, fusion, tuned) for name, tuned in TUNED_LAYERS.items() for fusion in FUSIONS]
 KEY = jax.random.key(0)
 loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
 
@@ -38,8 +43,12 @@ loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums
 class Case(Rig):
     """A dozen impressions, among them a short title, an empty one and an empty history."""
 
-    def __init__(self, name, fusion):
-        super().__init__({"model": name, "fusion": fusion, "news.views": VIEWS})
+    def __init__(self, name, fusion, tuned):
+        self.settings = {"model": name, "fusion": fusion}
+        if tuned is not None:
+            self.settings["language_model.name"] = tiny_bert()
+            self.settings["language_model.tuned_layers"] = tuned
+        super().__init__(self.settings | {"news.views": VIEWS})
         self.name, self.early = name, fusion == "early"
         log = take(with_four_non_clicks(self.log), range(12))
         fields = {name: ids.copy() for name, ids in log.articles.fields.items()}
@@ -71,9 +80,12 @@ class Case(Rig):
             repeated = encoder.per_click(clicks)
             repeated = jax.tree.map(lambda array: jnp.stack([array] * count), repeated)
             user = encoder.needs.user and jnp.ones((count, encoder.needs.user.width))
-            state = encoder(repeated, jnp.ones((count, len(clicks)), bool), user)
+            widths = [it for it in model.column_widths if it[0] in encoder.needs.columns]
+            columns = {name: jnp.zeros((count, len(clicks), width)) for name, width in widths}
+            state = encoder(repeated, jnp.ones((count, len(clicks)), bool), user, **columns)
             if encoder.needs.candidate:
-                return encoder.attend(state, encoder.per_candidate(candidates))
+                columns = {name: values[:, 0] for name, values in columns.items()}
+                return encoder.attend(state, encoder.per_candidate(candidates), **columns)
             return state
 
         return jax.jit(lambda params: self.model.apply({"params": params}, method=encode))(
@@ -88,9 +100,12 @@ class Case(Rig):
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((name, fusion), id=f"{name}-{fusion}", marks=pytest.mark.xdist_group(name))
-        for name in RECIPES
-        for fusion in FUSIONS
+        pytest.param(
+            (name, fusion, tuned),
+            id=f"{name}-{fusion}" + f"-bert-{tuned}" * (tuned is not None),
+            marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (tuned is not None)],
+        )
+        for name, fusion, tuned in CASES
     ],
 )
 def case(request):
@@ -100,8 +115,9 @@ def case(request):
 
 def test_cached_evaluation_and_the_fast_step_equal_the_direct_forward_pass(case):
     def direct(params):
-        scores = plain_scores(case.model, params, case.log, case.grouping.history_length)
-        return plain_loss(scores, case.log.impressions.labels, "ce", temperature=1), scores
+        length = case.grouping.history_length
+        scores, auxiliary = plain_scores(case.model, params, case.log, length, with_losses=True)
+        return plain_loss(scores, case.log.impressions.labels, "ce", 1) + auxiliary, scores
 
     (value, scores), gradients = jax.jit(jax.value_and_grad(direct, has_aux=True))(case.params)
     np.testing.assert_allclose(case.cached.values, scores, rtol=1e-4, atol=1e-5)
@@ -170,9 +186,9 @@ def test_only_late_fusion_is_the_mean_of_dot_products_without_parameters(case):
 def test_vmapped_seeds_overfit_a_tiny_log(case, precision):
     objective = {"objective": "ce" if precision == "fp32" else "scl", "precision": precision}
     no_dropout = {"news.dropout": 0, "user.dropout": 0}
-    rig = Rig(
-        {"model": case.name, "fusion": case.config.fusion, **objective, **no_dropout, **ONE_GROUP}
-    )
+    # These losses do not reach zero.
+    no_auxiliary = {"news.topic_weight": 0, "user.disagreement_weight": 0}
+    rig = Rig({**case.settings, **objective, **no_dropout, **no_auxiliary, **ONE_GROUP})
     log = with_four_non_clicks(rig.log)
     labels = log.impressions.labels
     sampler = rig.sampler(take(log, np.flatnonzero(labels.count(labels.values) == 1)[:8]))

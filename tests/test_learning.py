@@ -24,7 +24,7 @@ CASES = [
     *(("entities", name, fusion) for name in ("dkn", "caum") for fusion in ("early", "late")),
     *(
         ("order", name, "early")
-        for name in ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum")
+        for name in ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum", "fastformer")
     ),
 ]
 

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import nnr_jax
 from nnr_jax import fitting
 from nnr_jax.batching import ladder
+from nnr_jax.beyond_accuracy import names
 from nnr_jax.data import synthetic
 from nnr_jax.evaluation import Evaluator
 from nnr_jax.metrics import METRICS
@@ -44,7 +45,7 @@ def test_the_workdir_records_the_run(finished):
     results = json.loads((finished.path / "results.json").read_text())
     assert results["seeds"] == [0, 1]
     assert results["synthetic"]
-    assert tuple(results["valid"]) == tuple(results["test"]) == METRICS
+    assert tuple(results["valid"]) == tuple(results["test"]) == (*METRICS, *names((5, 10)))
     assert finished.config().precision == "fp32"
     record = json.loads((finished.path / "run.json").read_text())
     assert record["versions"]["jax"] == jax.__version__
@@ -166,3 +167,25 @@ def test_each_shape_compiles_once(precision, tmp_path, monkeypatch, caplog):
     )
     assert compiled["step_all"] == len(shapes) == 2
     assert compiled["init_all"] == compiled["encode_catalogue"] == compiled["score_chunk"] == 1
+
+
+def test_the_untrained_model_is_an_epoch_that_validation_may_choose(tmp_path, monkeypatch):
+    settings = {"train.validate_untrained": True, "train.epochs": 0}
+    untrained = train(tmp_path, **settings).frame("test")
+    measure = Evaluator.measure
+
+    def worse_when_validating(evaluator, params):
+        summary, table = measure(evaluator, params)
+        is_valid = len(table) != TINY.test_impressions
+        return summary | {"auc": 0.0} if is_valid else summary, table
+
+    monkeypatch.setattr(Evaluator, "measure", worse_when_validating)
+    run = train(tmp_path, **settings | {"train.epochs": 2})
+    assert run.history["epoch"].tolist() == [0, 1, 2] * 2
+    assert (run.best_epochs, run.diverged) == ([0, 0], [])
+    pd.testing.assert_frame_equal(run.frame("test"), untrained)
+    assert run.frame("valid")["auc"].tolist() == pytest.approx(
+        run.history.query("epoch == 0")["valid_auc"].tolist()
+    )
+    refitted = train(tmp_path, **settings | {"train.epochs": 2, "train.refit": True})
+    assert refitted.frame("test")["auc"].notna().all()

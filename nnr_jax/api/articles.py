@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nnr_jax.config.resolving import fields_of, reading_of
-from nnr_jax.data import frames, mind
+from nnr_jax.data import formats, frames
 from nnr_jax.data.dataset import load_further_log
 from nnr_jax.data.encoding import Tokenized
 from nnr_jax.data.folder import Folder, merge
@@ -24,12 +24,12 @@ Source: TypeAlias = pd.DataFrame | str | os.PathLike | None
 
 
 def catalogue_of(run: Trained, source: Source, data: Data | None) -> Folder:
-    """From a frame, a MIND folder, or else the run's own data."""
+    """From a frame, a folder, or else the run's own data."""
     if isinstance(source, pd.DataFrame):
         return from_frame(source)
     if source is not None:
-        return mind.read_articles(existing("articles", source))
-    if data is None and not isinstance(run.fingerprints["train"][0].get(mind.NEWS), str):
+        return formats.read_articles(existing("articles", source))
+    if data is None and "articles" in run.fingerprints["train"][0]:
         raise InputError("a workdir holds no articles; give them as `articles`")
     data = data or Data.find(run.config.data)
     merged = merge(list(data.splits(reading_of(run.config), lambda _: None).logs.values()))
@@ -65,11 +65,13 @@ class Encoder:
         self._looked_up = {*words.trained, *words.pretrained.tokens} if words else set()
 
     def encode(self, folder: Folder) -> Articles:
-        words = set(Tokenized(folder, self._fields.extract(folder.news)).tokens("words"))
-        if self._file and (new := words - self._looked_up):
+        if self._file and (new := self._words(folder) - self._looked_up):
             vectors = read_vectors(self._file, new)
             self._vocabularies["words"] = self._vocabularies["words"].with_vectors(vectors)
             self._looked_up |= new
         return load_further_log(
             folder, self._fields, self._vocabularies, None, lambda _: None
         ).articles
+
+    def _words(self, folder: Folder) -> set[str]:
+        return set(Tokenized(folder, self._fields.extract(folder.news)).tokens("words"))

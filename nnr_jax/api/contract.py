@@ -35,7 +35,9 @@ def check(config: ConfigLike, data: Data | None = None) -> dict[str, bool]:
     config.precision = "fp32"
     prepared = Prepared.of(config, data, note=lambda _: None)
     prepared.check_custom_parts()
-    params = jax.jit(init_params, static_argnums=0)(prepared.model, jax.random.key(0), {})
+    params = jax.jit(init_params, static_argnums=0)(
+        prepared.model, jax.random.key(0), prepared.pretrained
+    )
     # Jittered, so that no bias hides behind its initial zeros.
     random = np.random.default_rng(0)
     params = jax.tree.map(

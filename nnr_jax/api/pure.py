@@ -1,6 +1,7 @@
 """Pure functions over pytrees, for one replica. They compose with `jit`, `grad` and `vmap`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -92,15 +93,19 @@ def encode_users(
     *,
     user: Any = UNKNOWN,
     candidate: Array | None = None,
+    candidate_columns: Mapping[str, Array] | None = None,
     **extras: Any,
 ) -> Array:
     """`[users, width]` from click vectors `[users, clicks, width]`, oldest first and then padding.
 
-    DKN and CAUM also take each user's `candidate` vector. `extras` go to a custom encoder.
+    DKN, CAUM and MINER also take each user's `candidate` vector. `extras` are the time and the
+    clicks' columns, for an encoder that reads them. MINER reads the candidate's columns too.
     """
 
     def encode(parts: Recommender) -> Array:
         encoder = parts.user_encoder
+        if absent := [name for name in encoder.needs.columns if name not in extras]:
+            raise InputError(f"this user encoder needs the clicks' {absent[0]!r}, as a keyword")
         each = encoder.per_click(clicks.reshape(-1, clicks.shape[-1]))
         each = jax.tree.map(lambda array: array.reshape(*mask.shape, *array.shape[1:]), each)
         vectors = parts.user_vectors(jnp.broadcast_to(user, len(mask)))
@@ -109,7 +114,7 @@ def encode_users(
             return encoded
         if candidate is None:
             raise InputError("this user encoder needs a `candidate` vector for each user")
-        return encoder.attend(encoded, encoder.per_candidate(candidate))
+        return encoder.attend(encoded, encoder.per_candidate(candidate), **candidate_columns or {})
 
     return _apply(model, params, encode)
 

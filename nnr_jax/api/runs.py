@@ -98,8 +98,16 @@ def train(
     return Run(**vars(results), config=config, workdir=folder, data=data)
 
 
-def load_run(workdir: str | os.PathLike, *, parts: Parts = ()) -> Run:
-    """`parts` are the run's custom modules and metrics, or a config that holds them."""
-    trained = Trained.open(workdir, parts)
+def load_run(
+    workdir: str | os.PathLike,
+    *,
+    parts: Parts = (),
+    language_model: str | os.PathLike | None = None,
+) -> Run:
+    """`parts` are the run's custom modules and metrics, or a config that holds them.
+
+    `language_model` says where the run's is, if it has moved.
+    """
+    trained = Trained.open(workdir, parts, language_model)
     folder = workdir.workdir if isinstance(workdir, Run) else Workdir(workdir).path
     return Run(**vars(trained.results), config=trained.config, workdir=folder, data=None)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from nnr_jax.data.fields import ALONG_TITLE
+from nnr_jax.data.fields import ALONG_TITLE, title_lengths
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.tables import PADDING, Articles
+from nnr_jax.data.tables import Articles
 
 Array = np.ndarray | jax.Array
 
@@ -75,8 +75,8 @@ class GroupedArticles:
 
     @classmethod
     def of(cls, articles: Articles, title_edges: Sequence[int]) -> "GroupedArticles":
-        titles = articles.fields.get("title", np.zeros((len(articles), 0)))
-        groups = LengthGroups.fit((titles != PADDING).sum(axis=1), title_edges, titles.shape[1])
+        lengths, limit = title_lengths(articles.fields)
+        groups = LengthGroups.fit(lengths, title_edges, limit)
         order = np.argsort(groups.of_row, kind="stable")
         fields = {name: table[order] for name, table in articles.fields.items()}
         return cls(

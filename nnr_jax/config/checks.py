@@ -6,13 +6,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from nnr_jax.beyond_accuracy import BY_IMPRESSION, names
 from nnr_jax.config.loading import flatten
 from nnr_jax.configs import base
 from nnr_jax.custom.identity import Custom, name_of
 from nnr_jax.data.download import DATASETS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
+from nnr_jax.language.files import ALL
 from nnr_jax.metrics import METRICS, PAIRED, TABLE_COLUMNS
+from nnr_jax.models.bert import POOLINGS
 from nnr_jax.models.build import FUSIONS
 from nnr_jax.models.recipes import RECIPES
 from nnr_jax.models.views import VIEWS
@@ -35,6 +38,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "train.schedule": SCHEDULES,
     "train.user_updates": ("dense", "rows"),
     "user.scorer": (),
+    "language_model.pooling": POOLINGS,
 }
 Rule = tuple[str, Callable[[Any], bool]]
 POSITIVE: Rule = ("above 0", lambda value: 0 < value < math.inf)
@@ -50,6 +54,14 @@ RULES: dict[str, Rule] = {
     "news.width": ("4 or more", lambda value: value >= 4),
     "news.dropout": RATE,
     "user.dropout": RATE,
+    "news.topic_weight": NOT_NEGATIVE,
+    "user.disagreement_weight": NOT_NEGATIVE,
+    "scl_weight": ("from 0 to 1", lambda value: 0 <= value <= 1),
+    "top_k": LENGTHS,
+    "language_model.tuned_layers": (
+        f"a whole number from 0, or {ALL!r}",
+        lambda value: str(value).isdecimal() or value == ALL,
+    ),
     "train.weight_decay": NOT_NEGATIVE,
     "train.warmup_steps": NOT_NEGATIVE,
     "train.checkpoint_minutes": NOT_NEGATIVE,
@@ -60,7 +72,7 @@ RULES: dict[str, Rule] = {
     "batching.history_groups": LENGTHS,
 }
 MAY_BE_UNSET = ("data.word_vectors", "train.batch_size")
-MAY_BE_EMPTY = ("metrics", "batching.title_groups", "batching.history_groups")
+MAY_BE_EMPTY = ("metrics", "top_k", "batching.title_groups", "batching.history_groups")
 
 
 def check(config: ConfigDict) -> None:
@@ -68,7 +80,8 @@ def check(config: ConfigDict) -> None:
     for key, value in flatten(config):
         if value is None and defaults[key] is not None and key not in MAY_BE_UNSET:
             raise InputError(f"{key} cannot be None; its default is {defaults[key]!r}")
-        if value is not None:
+        is_zero_shot = (key, value) == ("train.epochs", 0) and config.train.validate_untrained
+        if value is not None and not is_zero_shot:
             _check_value(key, value)
     if config.train.weight_decay and config.train.optimizer != "adamw":
         raise InputError("train.weight_decay needs train.optimizer=adamw")
@@ -81,8 +94,9 @@ def check(config: ConfigDict) -> None:
     taken = {*METRICS, *TABLE_COLUMNS}
     if len(set(own) - taken) < len(own):
         raise InputError(f"metrics cannot be named {', '.join(own)}; each needs a new name")
-    require_choice("train.select_by", config.train.select_by, (*METRICS, *own))
-    require_choice("compare.metric", config.compare.metric, (*PAIRED, *own))
+    beyond, paired = names(config.top_k), names(config.top_k, BY_IMPRESSION)
+    require_choice("train.select_by", config.train.select_by, (*METRICS, *own, *beyond))
+    require_choice("compare.metric", config.compare.metric, (*PAIRED, *own, *paired))
 
 
 def _check_value(key: str, value: Any) -> None:

@@ -9,28 +9,32 @@ from ml_collections import ConfigDict
 
 from nnr_jax.batching.catalogue import Grouping
 from nnr_jax.config.checks import check
+from nnr_jax.config.language import resolve_language_model, titles_of
 from nnr_jax.config.loading import complete, is_study
 from nnr_jax.config.parts import label_parts
 from nnr_jax.custom.functions import CustomMetric, CustomObjective
 from nnr_jax.custom.identity import is_label, name_of
 from nnr_jax.custom.modules import CustomNews, CustomScorer, CustomUser
-from nnr_jax.data.fields import Fields
+from nnr_jax.data.fields import PIECES, Fields
 from nnr_jax.data.loaded import Reading
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import InputError
 from nnr_jax.metrics import Metric
-from nnr_jax.models.build import build_model
+from nnr_jax.models.build import Pretrained, build_model, pretrained_rows
 from nnr_jax.models.parts import NewsEncoder, Scorer, UserEncoder
-from nnr_jax.models.recipes import RECIPES, Recipe
+from nnr_jax.models.recipes import RECIPES, Recipe, family_of
 from nnr_jax.models.recommender import Recommender
 from nnr_jax.models.scorers import DotProduct
 from nnr_jax.models.users import LateFusion
-from nnr_jax.objectives import OBJECTIVES
+from nnr_jax.models.views import BERT
+from nnr_jax.objectives import CONTRASTIVE, OBJECTIVES, Mix
 from nnr_jax.training.optimizer import Optimizer
 from nnr_jax.training.precision import DTYPES, best_precision
 from nnr_jax.training.step import Learner, Replica
 
 Part = TypeVar("Part", bound=nn.Module)
+# For a model that the study does not have.
+SCL_TEMPERATURE = 0.1
 
 
 def resolve(settings: ConfigDict) -> ConfigDict:
@@ -44,7 +48,8 @@ def resolve(settings: ConfigDict) -> ConfigDict:
     if config.precision == "auto":
         config.precision = best_precision()
     if config.temperature is None:
-        config.temperature = shipped.scl_temperatures[0] if config.objective == "scl" else 1.0
+        contrastive = shipped.scl_temperatures[0] if shipped.scl_temperatures else SCL_TEMPERATURE
+        config.temperature = contrastive if config.objective in CONTRASTIVE else 1.0
     config.train.batch_size = config.train.batch_size or shipped.batch_size
     if config.train.weight_decay is None:
         config.train.weight_decay = 0.01 if config.train.optimizer == "adamw" else 0.0
@@ -54,6 +59,7 @@ def resolve(settings: ConfigDict) -> ConfigDict:
         raise InputError(f"late fusion would not use your {name_of(own)}; set fusion=early")
     config.news.encoder = config.news.encoder or config.model
     config.user.encoder = config.user.encoder or config.model
+    resolve_language_model(config)
     for section, part in ((config.news, _news_of(config)), (config.user, _user_of(config)[0])):
         for name in set(section.keys()) - {"encoder", "scorer"}:
             section[name] = getattr(part, name, None)
@@ -69,11 +75,8 @@ def recipe_of(config: ConfigDict) -> Recipe:
 
 
 def news_family(config: ConfigDict) -> str:
-    """The first model with this news encoder. Models of one family are equal under late fusion."""
     chosen = config.news.encoder
-    if is_label(chosen):
-        return chosen
-    return next(name for name, recipe in RECIPES.items() if recipe.news == RECIPES[chosen].news)
+    return chosen if is_label(chosen) else family_of(chosen)
 
 
 def recipe_is_candidate_aware(config: ConfigDict) -> bool:
@@ -84,7 +87,8 @@ def recipe_is_candidate_aware(config: ConfigDict) -> bool:
 
 def _news_of(config: ConfigDict) -> NewsEncoder:
     chosen = config.news.encoder
-    return _sized(CustomNews(chosen) if is_label(chosen) else RECIPES[chosen].news, config.news)
+    news = _sized(CustomNews(chosen) if is_label(chosen) else RECIPES[chosen].news, config.news)
+    return news.clone(bert=titles.bert) if (titles := titles_of(config)) else news
 
 
 def _user_of(config: ConfigDict) -> tuple[UserEncoder, Scorer]:
@@ -113,11 +117,20 @@ def reading_of(config: ConfigDict) -> Reading:
 def fields_of(config: ConfigDict) -> Fields:
     recipe, names = recipe_of(config), {field.name for field in dataclasses.fields(Fields)}
     limits = {name: value for name, value in config.data.items() if name in names}
-    return Fields(recipe.news.needs.fields, columns=recipe.columns, **limits)
+    tokenized = tuple(name for name in recipe.news.needs.fields if name != PIECES)
+    return Fields(tokenized, columns=recipe.columns, title_reader=titles_of(config), **limits)
 
 
 def model_of(config: ConfigDict, vocabularies: Mapping[str, Vocabulary]) -> Recommender:
     return build_model(recipe_of(config), vocabularies, DTYPES[config.precision])
+
+
+def pretrained_of(
+    config: ConfigDict, model: Recommender, vocabularies: Mapping[str, Vocabulary]
+) -> Pretrained:
+    titles = titles_of(config)
+    layers = {"news_encoder": {BERT: {"tuned": titles.tuned_weights()}}} if titles else {}
+    return Pretrained(pretrained_rows(model, vocabularies), layers)
 
 
 def metrics_of(config: ConfigDict) -> dict[str, Metric]:
@@ -146,7 +159,7 @@ def learner_of(config: ConfigDict, model: Recommender, steps_per_epoch: int) -> 
         # Left out where it plays no part, so that another number of epochs compiles nothing.
         total_steps=0 if train.schedule == "constant" else train.epochs * steps_per_epoch,
     )
-    objectives = tuple(OBJECTIVES.values())
+    objectives = tuple((OBJECTIVES | {"mix": Mix(config.scl_weight)}).values())
     if is_label(config.objective):
         objectives = (CustomObjective(config.objective),)
     return Learner(model, objectives, optimizer, user_rows=train.user_updates == "rows")

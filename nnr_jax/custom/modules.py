@@ -10,10 +10,18 @@ from jax import Array
 
 from nnr_jax.custom.calling import call, parameters, require_shape
 from nnr_jax.custom.identity import Custom, name_of
-from nnr_jax.data.fields import VOCABULARY_OF
+from nnr_jax.data.fields import PIECES, VOCABULARY_OF
 from nnr_jax.errors import InputError
 from nnr_jax.models.embeddings import Tokens
-from nnr_jax.models.parts import Article, Needs, NewsEncoder, Scorer, UserEncoder, UserVector
+from nnr_jax.models.parts import (
+    LOSSES,
+    Article,
+    Needs,
+    NewsEncoder,
+    Scorer,
+    UserEncoder,
+    UserVector,
+)
 
 TRAINING, NOT_TRAINING = ("train", "training"), ("deterministic",)
 # Training forgets this share of user ids, so that the vector of unseen users is trained too.
@@ -31,7 +39,7 @@ def _run(adapter: Any, role: str, inputs: Mapping[str, Any], shape: tuple, meani
     training = adapter.has_rng("dropout")
     modes = dict.fromkeys(TRAINING, training) | dict.fromkeys(NOT_TRAINING, not training)
     result = call(role, adapter.custom, adapter.part.__call__, {**inputs, **modes})
-    if state := set(adapter.variables) - {"params", "intermediates"}:
+    if state := set(adapter.variables) - {"params", "intermediates", LOSSES}:
         raise InputError(f"the {role} {name_of(adapter.custom)} must not keep {', '.join(state)}")
     return require_shape(role, adapter.custom, result, shape, meaning)
 
@@ -48,7 +56,9 @@ class CustomNews(NewsEncoder):
 
     @property
     def needs(self) -> Needs:
-        known, columns = _asked(self.custom, *VOCABULARY_OF, "words", "mask", "time")
+        known, columns = _asked(
+            self.custom, *(VOCABULARY_OF.keys() - {PIECES}), "words", "mask", "time"
+        )
         fields = {"title" if name in ("words", "mask") else name for name in known} - {"time"}
         return Needs(
             tuple(sorted(fields)), self.category_width, time="time" in known, columns=columns
@@ -113,7 +123,7 @@ class CustomUser(UserEncoder):
         state = {"clicks": clicks, "mask": mask, "user": user, **extras}
         return state if self.needs.candidate else self.attend(state, None)
 
-    def attend(self, state: Any, candidate: Any) -> Array:
+    def attend(self, state: Any, candidate: Any, **_: Array) -> Array:
         inputs = {**state, "candidate": candidate}
         for name in ("clicks", *self.needs.columns):
             inputs[name], inputs["mask"] = _never_empty(state[name], state["mask"])

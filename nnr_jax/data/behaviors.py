@@ -1,14 +1,15 @@
 """Parses `behaviors.tsv`."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnr_jax.data.location import Frame, Origin
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.tables import MIND
 from nnr_jax.data.times import parse_times
 from nnr_jax.data.tsv import Block, Layout
 from nnr_jax.errors import InputError
@@ -23,9 +24,10 @@ MISSING = -1
 
 
 @dataclasses.dataclass
-class _Missing:
-    """Counts the mentions of ids that `news.tsv` lacks."""
+class Missing:
+    """Counts the mentions of ids that the `articles` lack."""
 
+    articles: str
     count: int = 0
     total: int = 0
     first: InputError | None = None
@@ -37,51 +39,86 @@ class _Missing:
             return articles
         self.count += int((~found).sum())
         row, word = articles.owners()[found.argmin()], words[found.argmin()]
-        self.first = self.first or block.error(row, f"{word} is not in {_articles(block.path)}")
+        self.first = self.first or block.error(row, f"{word} is not in {self.articles}")
         return articles.where(found)
+
+    def refuse(self) -> None:
+        if self.first:
+            raise InputError(
+                f"{self.first}, nor are {self.count / self.total:.1%} of the mentions in the log "
+                f"({self.count:,}); use the articles that belong with it, or set "
+                "data.drop_missing=True"
+            )
 
 
 def parse_behaviors(
-    blocks: Iterable[Block], news_ids: pa.Array, history_length: int, drop_missing: bool
+    blocks: Iterable[Block],
+    news_ids: pa.Array,
+    history_length: int,
+    drop_missing: bool,
+    articles: str = MIND.articles,
 ) -> pa.Table:
     """A row for each impression. Articles are positions in `news_ids`."""
-    missing = _Missing()
+    missing = Missing(articles)
     tables = []
     for block in blocks:
         tables.append(_parse(block, news_ids, history_length, missing))
-    if missing.first and not drop_missing:
-        raise InputError(
-            f"{missing.first}, nor are {missing.count / missing.total:.1%} of the mentions in the "
-            f"log ({missing.count:,}); use the articles that belong with it, or set "
-            "data.drop_missing=True"
-        )
+    if not drop_missing:
+        missing.refuse()
     table = pa.concat_tables(tables)
     times = parse_times(Block(block.path, table["line"].to_numpy(), {"time": table["time"]}))
     return table.drop_columns("time").append_column("time", pa.array(times))
 
 
-def _parse(block: Block, news_ids: pa.Array, history_length: int, missing: _Missing) -> pa.Table:
+def _parse(block: Block, news_ids: pa.Array, history_length: int, missing: Missing) -> pa.Table:
     clicked, lengths = _split_words(block.columns["history"])
     history = Ragged.from_lengths(_positions(clicked, news_ids), lengths)
     history = missing.drop_from(history, clicked, block)
     shown, counts = _split_words(block.columns["candidates"])
+    refuse_long_lists(block, counts)
+    listed, labelled = _resolve_candidates(block, shown, counts, news_ids)
+    visits = {name: pc.ascii_trim_whitespace(block.columns[name]) for name in ("id", "user")}
+    return impression_table(
+        visits | {"time": block.columns["time"]},
+        block.lines,
+        history=history.last(history_length),
+        history_lengths=history.lengths,
+        dropped_clicks=lengths - history.lengths,
+        listed=listed,
+        candidates=missing.drop_from(listed, shown, block),
+        labels=_ends_with(shown, "-1") & np.repeat(labelled, counts),
+        labelled=labelled,
+    )
+
+
+def refuse_long_lists(block: Block, counts: np.ndarray) -> None:
     for row in np.flatnonzero(counts > MAX_CANDIDATES)[:1]:
         raise block.error(row, f"{counts[row]:,} candidates; the limit is {MAX_CANDIDATES:,}")
-    listed, labelled = _resolve_candidates(block, shown, counts, news_ids)
-    labels = listed.with_values(_ends_with(shown, "-1") & np.repeat(labelled, counts))
-    candidates = missing.drop_from(listed, shown, block)
+
+
+def impression_table(
+    visits: Mapping[str, Any],
+    lines: np.ndarray,
+    *,
+    history: Ragged,
+    history_lengths: np.ndarray,
+    dropped_clicks: np.ndarray,
+    listed: Ragged,
+    candidates: Ragged,
+    labels: np.ndarray,
+    labelled: np.ndarray,
+) -> pa.Table:
+    """`visits` has the id, user and time. `labels` are those of `listed`, missing articles too."""
     columns = {
-        "line": block.lines,
-        "id": pc.ascii_trim_whitespace(block.columns["id"]),
-        "user": pc.ascii_trim_whitespace(block.columns["user"]),
-        "time": block.columns["time"],
-        "history": history.last(history_length).to_arrow(),
-        "history_length": history.lengths,
+        **visits,
+        "line": lines,
+        "history": history.to_arrow(),
+        "history_length": history_lengths,
         "candidates": candidates.to_arrow(),
-        "labels": labels.where(listed.values != MISSING).to_arrow(),
+        "labels": listed.with_values(labels).where(listed.values != MISSING).to_arrow(),
         "labelled": labelled,
-        "dropped_clicks": lengths - history.lengths,
-        "dropped_candidates": counts - candidates.lengths,
+        "dropped_clicks": dropped_clicks,
+        "dropped_candidates": listed.lengths - candidates.lengths,
     }
     return pa.table(columns)
 
@@ -106,10 +143,6 @@ def _resolve_candidates(
     for word in np.flatnonzero(mixed)[:1]:
         raise block.error(owners[word], f"{shown[word]} has a label, but not every candidate does")
     return articles.with_values(np.where(labelled[owners], articles.values, as_is)), labelled
-
-
-def _articles(log: Origin) -> str:
-    return "the articles frame" if isinstance(log, Frame) else "news.tsv"
 
 
 def _positions(words: pa.Array, news_ids: pa.Array) -> np.ndarray:

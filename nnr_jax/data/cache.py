@@ -33,4 +33,4 @@ def cached(files: Sequence[Location], settings: object, parse: Callable[[], pa.T
 
 @functools.cache
 def _parser_version() -> list[str]:
-    return [fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return [fingerprint(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]

@@ -43,10 +43,12 @@ def load_dataset(
     vocabularies = encoding.build_vocabularies(logs["train"], fields, words)
     vocabularies = encoding.with_own_entities(vocabularies, logs["train"], note)
     _describe_vocabularies("train", logs["train"], vocabularies, note)
-    encoded = {"train": encoding.encode(logs.pop("train"), fields, vocabularies)}
-    for name, log in logs.items():
-        extended = encoding.with_own_entities(vocabularies, log, note)
-        encoded[name] = encoding.encode(log, fields, extended)
+    encoded = {"train": encoding.encode(logs["train"], fields, vocabularies)}
+    for name in [name for name in logs if name != "train"]:
+        extended = encoding.with_own_entities(vocabularies, logs[name], note)
+        encoded[name] = encoding.encode(logs[name], fields, extended)
+    in_order = [logs[name] for name in encoded]
+    encoding.add_titles(list(encoded.values()), in_order, fields, vocabularies, note)
     return Dataset(encoded, vocabularies)
 
 
@@ -68,7 +70,9 @@ def load_further_log(
             raise InputError(f"{word_vectors} does not hold the same vectors as training used")
         extended["words"] = words.with_vectors(vectors)
     _describe_vocabularies("log's", log, extended, note)
-    return encoding.encode(log, fields, extended)
+    encoded = encoding.encode(log, fields, extended)
+    encoding.add_titles([encoded], [log], fields, extended, note)
+    return encoded
 
 
 def _describe_vocabularies(

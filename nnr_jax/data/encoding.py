@@ -1,15 +1,16 @@
 """Builds vocabularies from the training log, and turns any log into their ids."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnr_jax.data import mind
 from nnr_jax.data.columns import require_column
-from nnr_jax.data.fields import COLUMN, VOCABULARY_OF, Fields
+from nnr_jax.data.fields import COLUMN, ONE_HOT, PIECES, VOCABULARY_OF, Fields
 from nnr_jax.data.folder import Folder
 from nnr_jax.data.location import Frame, Location
 from nnr_jax.data.ragged import Ragged
@@ -39,6 +40,10 @@ class Tokenized:
         """Every use of a token of this vocabulary, field after field."""
         return [t for name in self.names(vocabulary) for t in self.fields[name].values.tolist()]
 
+    @property
+    def titles(self) -> list[str]:
+        return self.folder.news["title"].tolist()
+
     def names(self, vocabulary: str) -> list[str]:
         return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
 
@@ -61,8 +66,11 @@ def build_vocabularies(train: Tokenized, fields: Fields, words: Vectors) -> dict
             tokens &= fields.frequent_entities(train.folder.news)
         vocabularies[name] = Vocabulary(sorted(tokens), vectors)
     for name in fields.columns:
-        width = require_column(train.folder, name).shape[1]
-        vocabularies[COLUMN + name] = Vocabulary([], Vectors.empty(width))
+        labels = sorted(set(train.folder.news["category"])) if name == ONE_HOT else []
+        width = len(labels) or require_column(train.folder, name).shape[1]
+        vocabularies[COLUMN + name] = Vocabulary(labels, Vectors.empty(width))
+    if fields.title_reader:
+        vocabularies[PIECES] = fields.title_reader.vocabulary(train.titles)
     return vocabularies
 
 
@@ -95,13 +103,43 @@ def encode(log: Tokenized, fields: Fields, vocabularies: Mapping[str, Vocabulary
             own, ids = np.split(ids, [len(tokens.values)])
             arrays[field] = tokens.with_values(own).padded(fields.width(field))
     for name in fields.columns:
-        arrays[name] = require_column(log.folder, name)
-        if arrays[name].shape[1] != (width := vocabularies[COLUMN + name].pretrained.width):
-            raise InputError(f"{log.folder}: {name!r} must be {width} wide, as it was in training")
+        arrays[name] = _column(log.folder, name, vocabularies[COLUMN + name])
     users: pa.DictionaryArray = log.folder.impressions.users.dictionary_encode()
     user_ids, _ = vocabularies["users"].encode(users.dictionary.to_pylist())
     return Log(
-        articles=Articles(log.folder.news["id"].to_numpy(object), arrays, frozen),
+        articles=Articles(
+            ids=log.folder.news["id"].to_numpy(object),
+            categories=pd.factorize(log.folder.news["category"])[0],
+            fields=arrays,
+            frozen=frozen,
+        ),
         impressions=log.folder.impressions,
         user_ids=user_ids[users.indices.to_numpy()],
+        files=log.folder.files,
     )
+
+
+def add_titles(
+    encoded: Sequence[Log],
+    logs: Sequence[Tokenized],
+    fields: Fields,
+    vocabularies: Mapping[str, Vocabulary],
+    note: Note,
+) -> None:
+    """Gives the encoded logs the field that a language model reads, if there is one."""
+    if fields.title_reader:
+        read = fields.title_reader.read([it.titles for it in logs], vocabularies[PIECES], note)
+        for log, (ids, frozen) in zip(encoded, read, strict=True):
+            log.articles.fields[PIECES] = ids
+            if len(frozen):
+                log.articles.frozen[PIECES] = frozen
+
+
+def _column(folder: Folder, name: str, vocabulary: Vocabulary) -> np.ndarray:
+    width = vocabulary.pretrained.width
+    if name == ONE_HOT:
+        places = pd.Index(vocabulary.trained).get_indexer(folder.news["category"])
+        return (places[:, None] == np.arange(width)).astype(np.float32)
+    if (values := require_column(folder, name)).shape[1] != width:
+        raise InputError(f"{folder}: {name!r} must be {width} wide, as it was in training")
+    return values

@@ -3,14 +3,23 @@
 import collections
 import dataclasses
 import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.tables import PADDING
 from nnr_jax.data.text import Entity, align, parse_entities, tokenize
+from nnr_jax.data.vocabulary import Vocabulary
 
+# The title as a language model reads it: the name of both the field and its vocabulary.
+PIECES = "title_pieces"
+# A column that every log has, over the categories of training. Another category gets zeros.
+ONE_HOT = "category_one_hot"
 VOCABULARY_OF = {
+    PIECES: PIECES,
     "title": "words",
     "abstract": "words",
     "category": "categories",
@@ -22,12 +31,31 @@ VOCABULARY_OF = {
 # A numeric column has a vocabulary under this prefix: no tokens, but the column's width.
 COLUMN = "column-"
 # These hold one token for each word of the title.
-ALONG_TITLE = ("title", "word_entities", "word_contexts")
+ALONG_TITLE = ("title", "word_entities", "word_contexts", PIECES)
+
+
+class TitleReader(Protocol):
+    """A language model, as far as the data needs to know it."""
+
+    def vocabulary(self, titles: Sequence[str]) -> Vocabulary: ...
+
+    def read(
+        self, logs: Sequence[Sequence[str]], vocabulary: Vocabulary, note: Callable[[str], None]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each log's titles: a padded row of ids each, and the frozen rows that they use."""
+
+
+def title_lengths(fields: Mapping[str, Any]) -> tuple[np.ndarray, int]:
+    """Each article's number of title tokens, and the most that there may be."""
+    titles = fields.get(PIECES, fields.get("title"))
+    if titles is None:
+        return np.zeros(len(next(iter(fields.values()))), int), 0
+    return (np.asarray(titles) != PADDING).sum(axis=1), titles.shape[1]
 
 
 @dataclasses.dataclass(frozen=True)
 class Fields:
-    """Which fields to extract, and where to cut them."""
+    """Which fields to extract, and where to cut them. A `title_reader` adds PIECES to `names`."""
 
     names: tuple[str, ...]
     title_length: int = 30
@@ -36,6 +64,7 @@ class Fields:
     entity_confidence: float = 0.5
     entity_count: float = 2.0
     columns: tuple[str, ...] = ()
+    title_reader: TitleReader | None = None
 
     def width(self, name: str) -> int:
         if name in ALONG_TITLE:

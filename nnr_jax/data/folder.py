@@ -5,9 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from nnr_jax.data.location import Origin
-from nnr_jax.data.tables import Impressions
+from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.tables import MIND, FileNames, Impressions
+from nnr_jax.data.tsv import line_error
+from nnr_jax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,9 +25,14 @@ class Folder:
     dropped_clicks: int = 0
     dropped_candidates: int = 0
     columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    files: FileNames = MIND
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.roots))
+
+    def error(self, row: int | np.integer, cause: str) -> InputError:
+        """Names the line of this impression."""
+        return line_error(self.roots[0] / self.files.log, self.impressions.lines[row], cause)
 
     def select(self, chosen: np.ndarray | None = None) -> "Folder":
         """The impressions that the mask marks, with only the articles that they mention."""
@@ -33,6 +42,39 @@ class Folder:
         return dataclasses.replace(
             self, news=self.news[mentioned], impressions=kept, columns=columns
         )
+
+
+def assemble(
+    root: Origin, articles: pa.Table, table: pa.Table, *, need_labels: bool, files: FileNames = MIND
+) -> Folder:
+    """From what `parse_news` and `impression_table` return."""
+    columns: dict[str, pa.Array] = {name: table[name].chunk(0) for name in table.column_names}
+    unlabelled = np.flatnonzero(~table["labelled"].to_numpy())
+    if need_labels and len(unlabelled):
+        raise line_error(
+            root / files.log,
+            columns["line"][unlabelled[0]].as_py(),
+            f"no labels ({len(unlabelled):,} of {len(table):,} impressions have none); "
+            "only `nnr-jax predict` takes such a log",
+        )
+    impressions = Impressions(
+        ids=columns["id"],
+        users=columns["user"],
+        lines=columns["line"].to_numpy(),
+        times=columns["time"].to_numpy(),
+        history=Ragged.from_arrow(columns["history"]),
+        full_history_lengths=columns["history_length"].to_numpy(),
+        candidates=Ragged.from_arrow(columns["candidates"]),
+        labels=Ragged.from_arrow(columns["labels"]),
+    )
+    return Folder(
+        roots=(root,),
+        news=articles.to_pandas(),
+        impressions=impressions,
+        files=files,
+        dropped_clicks=int(columns["dropped_clicks"].to_numpy().sum()),
+        dropped_candidates=int(columns["dropped_candidates"].to_numpy().sum()),
+    )
 
 
 def merge(folders: Sequence[Folder]) -> Folder:
@@ -53,6 +95,7 @@ def merge(folders: Sequence[Folder]) -> Folder:
         dropped_clicks=sum(folder.dropped_clicks for folder in folders),
         dropped_candidates=sum(folder.dropped_candidates for folder in folders),
         columns={n: np.concatenate([it.columns[n] for it in folders])[firsts] for n in shared},
+        files=folders[0].files,
     )
 
 

@@ -13,10 +13,9 @@ import pyarrow as pa
 from nnr_jax.data import news
 from nnr_jax.data.behaviors import parse_behaviors
 from nnr_jax.data.columns import numeric_columns
-from nnr_jax.data.folder import Folder
+from nnr_jax.data.folder import Folder, assemble
 from nnr_jax.data.histories import with_earlier_clicks
-from nnr_jax.data.location import Frame, fingerprint
-from nnr_jax.data.mind import assemble
+from nnr_jax.data.location import Frame, Origin, fingerprint
 from nnr_jax.data.tsv import Block, line_error
 from nnr_jax.errors import InputError
 
@@ -48,7 +47,9 @@ class Frames:
     def read(self, history_length: int, drop_missing: bool) -> dict[str, list[Folder]]:
         ids, folders = self.articles["id"].combine_chunks(), []
         for block in self.logs.values():
-            table = parse_behaviors([block], ids, history_length, drop_missing).combine_chunks()
+            table = parse_behaviors(
+                [block], ids, history_length, drop_missing, str(ARTICLES)
+            ).combine_chunks()
             folder = assemble(block.path, self.articles, table, need_labels=True)
             folders.append(dataclasses.replace(folder, columns=self.columns))
         if self.builds_histories:
@@ -69,11 +70,11 @@ class Frames:
         return prints
 
 
-def parse_articles(articles: pd.DataFrame) -> pa.Table:
-    _require(ARTICLES, articles, ["id"], ["title"])
+def parse_articles(articles: pd.DataFrame, origin: Origin = ARTICLES) -> pa.Table:
+    _require(origin, articles, ["id"], ["title"])
     cells = articles.reindex(columns=list(news.LAYOUT.columns))
     columns = {name: _text(column) for name, column in cells.items()}
-    return news.parse_news([Block(ARTICLES, np.arange(len(articles)), columns)])
+    return news.parse_news([Block(origin, np.arange(len(articles)), columns)])
 
 
 def article_columns(articles: pd.DataFrame, parsed: pa.Table) -> dict[str, np.ndarray]:
@@ -115,7 +116,7 @@ def _impressions(origin: Frame, log: pd.DataFrame) -> Block:
 
 
 def _require(
-    origin: Frame, frame: pd.DataFrame, filled: Sequence[str], present: Sequence[str] = ()
+    origin: Origin, frame: pd.DataFrame, filled: Sequence[str], present: Sequence[str] = ()
 ) -> None:
     if missing := [name for name in (*filled, *present) if name not in frame]:
         has = ", ".join(map(str, frame.columns))

@@ -32,6 +32,8 @@ class Data:
 
     def __init__(self, sources: Sources | Frames, places: Mapping[str, Any]) -> None:
         self.sources, self.places = sources, {key: places[key] for key in PLACES}
+        # The metrics of the reference rankings, which every run of a study shares.
+        self.references: dict[tuple, dict] = {}
         self._splits: dict[Reading, Splits] = {}
         self._datasets: dict[tuple[Reading, Fields], Dataset] = {}
 

@@ -44,15 +44,24 @@ def unzipping(path: Location) -> Iterator[None]:
 
 
 def enter(path: Path) -> Location:
-    """The folder itself, or the top of a zip."""
+    """The folder itself, the top of a zip, or a folder within one, as in `bundle.zip/train`."""
     if path.is_dir():
         return path
+    if archive := zip_around(path):
+        inner = enter(archive) / f"{path.relative_to(archive).as_posix()}/"
+        if not inner.exists():
+            raise InputError(f"{archive} has no folder {path.relative_to(archive)}")
+        return inner
     with path.open("rb") as file:
         refuse_lfs_pointer(path, file.read(len(LFS_POINTER)).decode("latin-1"))
     if path.suffix.lower() != ".zip":
         raise InputError(f"{path} is neither a folder nor a zip; give the folder that holds it")
     with unzipping(path):
         return zipfile.Path(path)
+
+
+def zip_around(path: Path) -> Path | None:
+    return next((it for it in path.parents if it.suffix.lower() == ".zip" and it.is_file()), None)
 
 
 def folder_with(name: str, root: Location) -> Location:

@@ -12,15 +12,14 @@ from nnr_jax.data import behaviors, news
 from nnr_jax.data.behaviors import parse_behaviors
 from nnr_jax.data.cache import cached
 from nnr_jax.data.columns import numeric_columns
-from nnr_jax.data.folder import Folder
-from nnr_jax.data.location import Location, Origin, enter, fingerprint, folder_with
+from nnr_jax.data.folder import Folder, assemble
+from nnr_jax.data.location import Location, enter, fingerprint, folder_with
 from nnr_jax.data.news import parse_news
-from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.tables import Impressions
-from nnr_jax.data.tsv import line_error, read_blocks
+from nnr_jax.data.tables import MIND, Impressions
+from nnr_jax.data.tsv import read_blocks
 from nnr_jax.errors import InputError
 
-NEWS, BEHAVIORS = "news.tsv", "behaviors.tsv"
+NEWS, BEHAVIORS = MIND.articles, MIND.log
 ENTITY_VECTORS, CONTEXT_VECTORS = "entity_embedding.vec", "context_embedding.vec"
 COLUMNS = "columns.parquet"
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
@@ -81,33 +80,3 @@ def _read_columns(path: Location, ids: pd.Series) -> dict[str, np.ndarray]:
         return numeric_columns(pd.read_parquet(io.BytesIO(path.read_bytes())), ids)
     except (pa.ArrowException, KeyError) as error:
         raise InputError(f"{path} must be a Parquet file with a column 'id' ({error})") from None
-
-
-def assemble(root: Origin, articles: pa.Table, table: pa.Table, *, need_labels: bool) -> Folder:
-    """From what `parse_news` and `parse_behaviors` return."""
-    columns: dict[str, pa.Array] = {name: table[name].chunk(0) for name in table.column_names}
-    unlabelled = np.flatnonzero(~table["labelled"].to_numpy())
-    if need_labels and len(unlabelled):
-        raise line_error(
-            root / BEHAVIORS,
-            columns["line"][unlabelled[0]].as_py(),
-            f"no labels ({len(unlabelled):,} of {len(table):,} impressions have none); "
-            "only `nnr-jax predict` takes such a log",
-        )
-    impressions = Impressions(
-        ids=columns["id"],
-        users=columns["user"],
-        lines=columns["line"].to_numpy(),
-        times=columns["time"].to_numpy(),
-        history=Ragged.from_arrow(columns["history"]),
-        full_history_lengths=columns["history_length"].to_numpy(),
-        candidates=Ragged.from_arrow(columns["candidates"]),
-        labels=Ragged.from_arrow(columns["labels"]),
-    )
-    return Folder(
-        roots=(root,),
-        news=articles.to_pandas(),
-        impressions=impressions,
-        dropped_clicks=int(columns["dropped_clicks"].to_numpy().sum()),
-        dropped_candidates=int(columns["dropped_candidates"].to_numpy().sum()),
-    )

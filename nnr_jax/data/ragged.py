@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -75,6 +76,11 @@ class Ragged:
         padded = np.zeros((len(self), width), self.values.dtype)
         padded[self.mask(width)] = self.values
         return padded
+
+    def by_width(self) -> Iterator[tuple[np.ndarray, int]]:
+        """The rows that fit each power of two, so that one long row does not widen the others."""
+        widths = 2 ** np.ceil(np.log2(self.lengths.clip(min=1))).astype(int)
+        return ((np.flatnonzero(widths == width), width) for width in np.unique(widths).tolist())
 
     def _cut(self, starts: np.ndarray, lengths: np.ndarray) -> Self:
         return self.from_lengths(self.values[spans(starts, lengths)], lengths)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nnr_jax.data import mind, synthetic
+from nnr_jax.data import formats, synthetic
 from nnr_jax.data.download import DATASETS, GLOVE
 from nnr_jax.data.folder import Folder
-from nnr_jax.data.location import fingerprint
+from nnr_jax.data.location import fingerprint, zip_around
 from nnr_jax.errors import InputError
 
 SPLITS = ("train", "valid", "test")
@@ -48,12 +48,16 @@ class Sources:
 
     def read(self, history_length: int, drop_missing: bool) -> dict[str, list[Folder]]:
         return {
-            name: [mind.read_folder(it, history_length, drop_missing=drop_missing) for it in paths]
+            name: [
+                formats.read_folder(it, history_length, drop_missing=drop_missing) for it in paths
+            ]
             for name, paths in self.folders.items()
         }
 
     def fingerprints(self) -> dict[str, Any]:
-        prints: dict = {name: list(map(mind.fingerprints, it)) for name, it in self.folders.items()}
+        prints: dict = {
+            name: list(map(formats.fingerprints, it)) for name, it in self.folders.items()
+        }
         if self.word_vectors:
             prints["word_vectors"] = fingerprint(self.word_vectors)
         return prints
@@ -61,7 +65,7 @@ class Sources:
 
 def existing(setting: str, path: str | os.PathLike) -> Path:
     resolved = Path(path).expanduser().resolve()
-    if not resolved.exists():
+    if not resolved.exists() and not zip_around(resolved):
         raise InputError(f"{setting}: {resolved} does not exist")
     return resolved
 

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from nnr_jax.data.folder import Folder, merge, reused_ids, shared_impressions
-from nnr_jax.data.mind import BEHAVIORS
-from nnr_jax.data.tsv import line_error
 from nnr_jax.errors import InputError
 
 Note = Callable[[str], None]
@@ -49,7 +47,7 @@ def for_training(log: Folder, note: Note) -> Folder:
             cause = "the validation period takes every impression; set data.valid"
         elif labels.values.all():
             cause = "the log has no non-clicks, which training needs as negatives"
-        raise InputError(f"{log}: nothing to train on in {BEHAVIORS}: {cause}")
+        raise InputError(f"{log}: nothing to train on in {log.files.log}: {cause}")
     kept = log.select(usable)
     note(
         f"{span('train', kept)}; skipped {(~with_history).sum():,} with no history and "
@@ -61,7 +59,9 @@ def for_training(log: Folder, note: Note) -> Folder:
 def for_evaluation(name: str, log: Folder, note: Note) -> Folder:
     one_class = ~log.impressions.has_both_classes()
     if one_class.all():
-        raise InputError(f"{log}: no {name} impression in {BEHAVIORS} has a click and a non-click")
+        raise InputError(
+            f"{log}: no {name} impression in {log.files.log} has a click and a non-click"
+        )
     left_out = f"; the metrics leave out {one_class.sum():,} with one class only"
     note(span(name, log) + (left_out if one_class.any() else ""))
     return log.select()
@@ -99,7 +99,7 @@ def _compare(folders: Mapping[str, Sequence[Folder]], note: Note) -> None:
                 f"this {other_name} impression is also in the {name} data {one}, "
                 f"as are {len(rows):,} of the {len(other.impressions):,} in all"
             )
-            error = line_error(other.roots[0] / BEHAVIORS, other.impressions.lines[rows[0]], cause)
+            error = other.error(rows[0], cause)
             if name != "valid":
                 raise error
             note(f"warning: {error}; the test figures will be too good")

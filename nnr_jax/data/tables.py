@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,18 @@ from nnr_jax.data.ragged import Ragged
 # The first two ids of every vocabulary. Both read as a zero vector, but only padding is masked.
 PADDING, UNKNOWN = 0, 1
 FIRST_ID = 2
+
+
+class FileNames(NamedTuple):
+    """What a dataset calls its files, and what its leaderboard expects in a zip."""
+
+    articles: str
+    log: str
+    submission: str
+
+
+MIND = FileNames("news.tsv", "behaviors.tsv", "prediction.txt")
+EBNERD = FileNames("articles.parquet", "behaviors.parquet", "predictions.txt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,9 +93,11 @@ class Articles:
     """`fields[name]` holds a row of vocabulary ids per article, or a numeric column.
 
     Ids past a vocabulary's trainable rows point into `frozen[vocabulary name]`.
+    `categories` number the log's own, for metrics.
     """
 
     ids: np.ndarray
+    categories: np.ndarray
     fields: dict[str, np.ndarray]
     frozen: dict[str, np.ndarray]
 
@@ -98,13 +112,15 @@ class Log:
     articles: Articles
     impressions: Impressions
     user_ids: np.ndarray
+    files: FileNames = MIND
 
     def only(self, rows: np.ndarray) -> "Log":
         """These impressions, and no article that they do not mention."""
         kept, mentioned = self.impressions.take(rows).compacted(len(self.articles))
-        fields = {name: table[mentioned] for name, table in self.articles.fields.items()}
-        articles = Articles(self.articles.ids[mentioned], fields, self.articles.frozen)
-        return Log(articles, kept, self.user_ids[rows])
+        whole = self.articles
+        fields = {name: table[mentioned] for name, table in whole.fields.items()}
+        articles = Articles(whole.ids[mentioned], whole.categories[mentioned], fields, whole.frozen)
+        return Log(articles, kept, self.user_ids[rows], self.files)
 
 
 def unix_seconds(times: np.ndarray) -> np.ndarray:

@@ -41,7 +41,8 @@ def line_error(path: Origin, line: int, cause: str) -> InputError:
 
 
 def place(path: Origin, line: int) -> str:
-    return f"{'row' if isinstance(path, Frame) else 'line'} {line}"
+    has_rows = isinstance(path, Frame) or path.suffix == ".parquet"
+    return f"{'row' if has_rows else 'line'} {line}"
 
 
 def read_blocks(path: Location, layout: Layout) -> Iterator[Block]:

@@ -1,16 +1,17 @@
 """Sizes a recipe's parts to a dataset, and draws their first parameters."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.typing import DTypeLike
 
 from nnr_jax.batching.batch import Batch, Mentions, Pairs, Users
 from nnr_jax.batching.catalogue import Catalogue
-from nnr_jax.data.fields import COLUMN, VOCABULARY_OF
+from nnr_jax.data.fields import COLUMN, PIECES, VOCABULARY_OF
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.models.embeddings import Table
 from nnr_jax.models.recipes import Recipe
@@ -24,8 +25,16 @@ PARTS = {
     "scorer": "user",
 }
 Params = dict[str, Any]
-# For each table, the rows that start from pretrained vectors, and those vectors.
-Pretrained = Mapping[str, tuple[Any, Any]]
+
+
+class Pretrained(NamedTuple):
+    """For each table, some rows and the vectors that they start from. `layers` are parameters."""
+
+    tables: Mapping[str, tuple[Any, Any]]
+    layers: Params
+
+
+NOTHING_PRETRAINED = Pretrained({}, {})
 
 
 def build_model(
@@ -35,7 +44,8 @@ def build_model(
     for name in sorted({VOCABULARY_OF[field] for field in news.needs.fields}):
         vocabulary = vocabularies[name]
         width = news.needs.category_width if name == "categories" else vocabulary.pretrained.width
-        tables.append(Table(name, vocabulary.size, width, vocabulary.scale()))
+        trained = name != PIECES or bool(vocabulary.trained)
+        tables.append(Table(name, vocabulary.size, width, vocabulary.scale(), trained))
     columns = {name: vocabularies[COLUMN + name].pretrained.width for name in recipe.columns}
     news = news.sized({table.name: table.width for table in tables}, columns)
     user = recipe.user.clone(width=news.output_width)
@@ -45,7 +55,7 @@ def build_model(
     return Recommender(news, user, recipe.scorer, distinct, tuple(columns.items()), dtype)
 
 
-def pretrained_rows(model: Recommender, vocabularies: Mapping[str, Vocabulary]) -> Pretrained:
+def pretrained_rows(model: Recommender, vocabularies: Mapping[str, Vocabulary]) -> dict:
     names = {table.name for table in model.tables}
     return {
         name: vocabulary.initial_rows()
@@ -56,14 +66,14 @@ def pretrained_rows(model: Recommender, vocabularies: Mapping[str, Vocabulary]) 
 
 def init_params(model: Recommender, key: Array, pretrained: Pretrained) -> Params:
     params = dict(model.clone(dtype=jnp.float32).init(key, *_example(model, 3, 5))["params"])
-    for name, (rows, vectors) in pretrained.items():
+    for name, (rows, vectors) in pretrained.tables.items():
         params["embeddings"][name] = params["embeddings"][name].at[rows].set(vectors)
-    return params
+    return unflatten_dict(flatten_dict(params) | flatten_dict(pretrained.layers))
 
 
 def abstract_params(model: Recommender) -> Params:
     """The parameters' shapes and dtypes, without the memory."""
-    return jax.eval_shape(lambda: init_params(model, jax.random.key(0), {}))
+    return jax.eval_shape(lambda: init_params(model, jax.random.key(0), NOTHING_PRETRAINED))
 
 
 def check_shapes(model: Recommender) -> None:
@@ -93,4 +103,5 @@ def _example(model: Recommender, rows: int, length: int) -> tuple[Catalogue, Bat
     fields.update({name: jnp.zeros((rows, width)) for name, width in model.column_widths})
     users = Users(row, row, cells, cells == 0)
     batch = Batch((row,), (Mentions(row, row),), (users,), (Pairs(row, row),))
-    return Catalogue(dict(fields), {}, (length,)), batch
+    frozen = {it.name: jnp.zeros((1, it.width)) for it in model.tables if not it.trained}
+    return Catalogue(dict(fields), frozen, (length,)), batch

@@ -46,7 +46,7 @@ class CandidateAttentionUser(UserEncoder):
     def __call__(self, clicks: Any, mask: Mask, user: Any) -> Any:
         return *clicks, mask
 
-    def attend(self, state: Any, candidate: Array) -> Rows:
+    def attend(self, state: Any, candidate: Array, **columns: Array) -> Rows:
         clicks, halves, mask = state
         logits = self.network.finish(halves + candidate[:, None], self.width)
         return self.pool(clicks, logits.astype(clicks.dtype), mask)
@@ -90,7 +90,7 @@ class CandidateContextUser(UserEncoder):
         taps, projected = clicks
         return self.cnn.combine(taps, mask), projected, mask
 
-    def attend(self, state: Any, candidate: Any) -> Rows:
+    def attend(self, state: Any, candidate: Any, **columns: Array) -> Rows:
         local, (query, key, value), mask = state
         local_half, query_half, value_half, hidden_half = (half[:, None] for half in candidate)
         attended = self.self_attention.attend((query + query_half, key, value + value_half), mask)

@@ -21,12 +21,16 @@ class Tokens(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`size` counts the padding and unknown ids. Random rows start with the spread `scale`."""
+    """`size` counts the padding and unknown ids. Random rows start with the spread `scale`.
+
+    A table that is not `trained` has no parameter: all of its rows come frozen with the articles.
+    """
 
     name: str
     size: int
     width: int
     scale: float
+    trained: bool = True
 
 
 class Embeddings(nn.Module):
@@ -38,10 +42,14 @@ class Embeddings(nn.Module):
                 table.name, nn.initializers.normal(table.scale), (table.size, table.width)
             )
             for table in self.tables
+            if table.trained
         }
 
     def __call__(self, name: str, ids: Array, frozen: Array | None = None) -> Array:
         """In fp32, so that a common word's gradient is summed in fp32."""
+        if name not in self.rows:
+            assert frozen is not None
+            return _rows_from(frozen, ids - FIRST_ID, first=0)
         table = self.rows[name]
         vectors = _rows_from(table, ids, first=FIRST_ID)
         return (

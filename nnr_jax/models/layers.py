@@ -83,11 +83,26 @@ def _masked_softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(weights.dtype)
 
 
+def masked_mean(steps: Steps, mask: Mask) -> Rows:
+    """In fp32. A row that is wholly masked gets zeros."""
+    total = jnp.where(mask[..., None], steps, 0).sum(axis=1, dtype=jnp.float32)
+    return total / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
+
+
+def unit(vectors: Array) -> Array:
+    """At length 1, in fp32. A zero vector stays zero, and gets no gradient."""
+    vectors = vectors.astype(jnp.float32)
+    squares = (vectors**2).sum(axis=-1, keepdims=True)
+    return vectors * jnp.where(squares > 0, jax.lax.rsqrt(squares + 1e-12), 0)
+
+
 class Pool(nn.Module):
     """The steps' mean, weighted by a softmax. Its weights are what `explain` shows."""
 
     def __call__(self, steps: Steps, logits: Float[Array, "rows length"], mask: Mask) -> Rows:
-        weights = masked_softmax(logits, mask)
+        return self.by_weights(steps, masked_softmax(logits, mask))
+
+    def by_weights(self, steps: Steps, weights: Float[Array, "rows length"]) -> Rows:
         self.sow("intermediates", "weights", weights)
         return jnp.einsum("rl,rlw->rw", weights, steps)
 
@@ -120,6 +135,7 @@ class SelfAttention(nn.Module):
     width: int
     heads: int
     input_bias: bool = True
+    dropout: float = 0.0
 
     def setup(self) -> None:
         inner = self.heads * math.ceil(self.width / self.heads)
@@ -127,6 +143,7 @@ class SelfAttention(nn.Module):
         self.key = Dense(inner, use_bias=False)
         self.value = Dense(inner, self.input_bias)
         self.output = Dense(self.width)
+        self.drop = Dropout(self.dropout)
 
     def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length out"]:
         return self.attend(self.project(steps), mask)
@@ -140,7 +157,7 @@ class SelfAttention(nn.Module):
             part.reshape(*mask.shape, self.heads, -1).swapaxes(1, 2) for part in projected
         )
         logits = jnp.einsum("rhqd,rhkd->rhqk", query, key) / math.sqrt(query.shape[-1])
-        weights = masked_softmax(logits, mask[:, None, None, :])
+        weights = self.drop(masked_softmax(logits, mask[:, None, None, :]))
         return self.output(
             jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2).reshape(*mask.shape, -1)
         )

@@ -1,16 +1,20 @@
 """News encoders whose vector is the same for every user."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
 
 import flax.linen as nn
 import jax.numpy as jnp
+import optax
 from jax import Array
 
+from nnr_jax.data.fields import ONE_HOT
 from nnr_jax.models.embeddings import Tokens
 from nnr_jax.models.layers import Convolution, Dense, SelfAttention
-from nnr_jax.models.parts import Article, Needs
+from nnr_jax.models.parts import LOSSES, Article, Needs
+from nnr_jax.models.transformer import Fastformer
 from nnr_jax.models.views import CATEGORIES, TEXTS, MultiView
 
 
@@ -23,6 +27,23 @@ class CnnNews(MultiView):
         return nn.relu(Convolution(self.width, self.window, name=f"{view}_cnn")(words, mask))
 
 
+class TopicAwareNews(CnnNews):
+    """TANR: the news vector must also predict the article's category."""
+
+    topic_weight: float = 0.2
+
+    @property
+    def needs(self) -> Needs:
+        return dataclasses.replace(super().needs, columns=(ONE_HOT,))
+
+    @nn.compact
+    def __call__(self, article: Article) -> Array:
+        vectors, topics = super().__call__(article), article[ONE_HOT]
+        logits = Dense(topics.shape[-1], name="topics")(vectors).astype(jnp.float32)
+        self.sow(LOSSES, "topic", self.topic_weight * optax.softmax_cross_entropy(logits, topics))
+        return vectors
+
+
 class SelfAttentionNews(MultiView):
     """NRMS and MINS: self-attention over the words."""
 
@@ -30,6 +51,19 @@ class SelfAttentionNews(MultiView):
 
     def contextualize(self, view: str, words: Array, mask: Array) -> Array:
         return SelfAttention(self.width, self.heads, name=f"{view}_self_attention")(words, mask)
+
+
+class FastformerNews(MultiView):
+    """Fastformer over the words."""
+
+    heads: int = 16
+    layers: int = 1
+
+    def text(self, view: str, tokens: Tokens) -> Array:
+        words = Dense(self.width, name=f"{view}_dense")(tokens.vectors)
+        fastformer = Fastformer(self.heads, self.layers, self.dropout, name=f"{view}_fastformer")
+        words = fastformer(words, tokens.mask, jnp.arange(words.shape[1])[None])
+        return self.attention(view, words, tokens.mask)
 
 
 class JoinedCnnNews(CnnNews):
@@ -84,7 +118,7 @@ class KnowledgeCnnNews(MultiView):
 
     @property
     def aligned(self) -> bool:
-        return "title" in self.views and "entities" in self.views
+        return "title" in self.word_views and "entities" in self.views
 
     @property
     def separate_views(self) -> tuple[str, ...]:
@@ -94,13 +128,12 @@ class KnowledgeCnnNews(MultiView):
     def channels(self) -> dict[str, tuple[str, ...]]:
         """The fields that each text's CNNs read."""
         knowledge = ("word_entities", "word_contexts") if self.aligned else ()
-        texts = [view for view in self.views if view in TEXTS]
-        return {view: (view, *knowledge) if view == "title" else (view,) for view in texts}
+        return {it: (it, *knowledge) if it == "title" else (it,) for it in self.word_views}
 
     @property
     def needs(self) -> Needs:
         read = tuple(field for fields in self.channels.values() for field in fields)
-        fields = tuple(dict.fromkeys((*self.separate_views, *read)))
+        fields = tuple(dict.fromkeys((*map(self.field_of, self.separate_views), *read)))
         return Needs(fields, self.category_width, by_table=() if self.dropout else read)
 
     @nn.nowrap

@@ -13,6 +13,8 @@ from jax import Array
 
 # Tokens for each field, and an array for each numeric column.
 Article = Mapping[str, Any]
+# The collection in which a part sows an auxiliary loss, as a value for each of its rows.
+LOSSES = "losses"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Needs:
     """What a part asks of the data and the batches.
 
     `time`, `columns` and a scorer's `clicks` and `mask` come as keywords, to those that ask.
+    A user encoder gets the clicks' columns in `__call__`, and the candidate's in `attend`.
     """
 
     fields: tuple[str, ...] = ()
@@ -106,7 +109,7 @@ class UserEncoder(nn.Module):
         """What `attend` gets for each candidate."""
         return news
 
-    def attend(self, state: Any, candidate: Any) -> Array:
+    def attend(self, state: Any, candidate: Any, **columns: Array) -> Array:
         raise NotImplementedError
 
 

@@ -10,7 +10,6 @@ from nnr_jax.models.embeddings import Tokens
 from nnr_jax.models.layers import Mask, Pool, PreferenceQuery, Rows
 from nnr_jax.models.news import CnnNews
 from nnr_jax.models.parts import Article, Needs, UserEncoder, UserVector
-from nnr_jax.models.views import TEXTS
 
 
 def _user_vector(width: int, dropout: float) -> UserVector:
@@ -24,11 +23,14 @@ class PersonalizedNews(CnnNews):
 
     @property
     def needs(self) -> Needs:
-        return dataclasses.replace(super().needs, user=_user_vector(self.user_width, self.dropout))
+        is_personal = self.word_views or not self.bert
+        user = _user_vector(self.user_width, self.dropout) if is_personal else None
+        return dataclasses.replace(super().needs, user=user)
 
     @nn.compact
-    def __call__(self, article: Article) -> dict[str, Any]:
-        return {view: self.read(view, article) for view in self.views}
+    def __call__(self, article: Article) -> Any:
+        state = {view: self.read(view, article) for view in self.views}
+        return state if self.needs.user else self.merge(list(state.values()))
 
     def text(self, view: str, tokens: Tokens) -> Tokens:
         words = self.contextualize(view, self.drop(tokens.vectors), tokens.mask)
@@ -37,8 +39,7 @@ class PersonalizedNews(CnnNews):
     @nn.compact
     def per_user(self, user: Rows) -> dict[str, Array]:
         sizes = (self.width, self.query_width, self.dropout)
-        texts = [view for view in self.views if view in TEXTS]
-        return {view: PreferenceQuery(*sizes, name=f"{view}_query")(user) for view in texts}
+        return {it: PreferenceQuery(*sizes, name=f"{it}_query")(user) for it in self.word_views}
 
     @nn.compact
     def personalize(self, state: dict[str, Any], user: dict[str, Array]) -> Rows:

@@ -1,15 +1,18 @@
-"""The paper's models, each as the parts that it names."""
+"""The paper's models and three later ones, each as the parts that it names."""
 
 import dataclasses
 
 from nnr_jax.models.candidate_aware import CandidateAttentionUser, CandidateContextUser
+from nnr_jax.models.interests import MultiInterestUser
 from nnr_jax.models.news import (
     CnnNews,
     CnnSelfAttentionNews,
     EntityAttentionNews,
+    FastformerNews,
     JoinedCnnNews,
     KnowledgeCnnNews,
     SelfAttentionNews,
+    TopicAwareNews,
 )
 from nnr_jax.models.parts import NewsEncoder, Scorer, UserEncoder
 from nnr_jax.models.personalized import PersonalizedNews, PersonalizedUser
@@ -20,7 +23,7 @@ from nnr_jax.models.recurrent import (
     MultiChannelUser,
 )
 from nnr_jax.models.scorers import DotProduct, PairNetwork
-from nnr_jax.models.users import AttentionUser, LateFusion, SelfAttentionUser
+from nnr_jax.models.users import AttentionUser, FastformerUser, LateFusion, SelfAttentionUser
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Recipe:
 
     news: NewsEncoder
     user: UserEncoder
-    scl_temperatures: tuple[float, float]
+    scl_temperatures: tuple[float, float] | None = None
     scorer: Scorer = dataclasses.field(default_factory=DotProduct)
     batch_size: int = 512
 
@@ -45,6 +48,7 @@ class Recipe:
 WITH_CATEGORIES = ("title", "category", "subcategory")
 
 LSTUR_NEWS = JoinedCnnNews(views=WITH_CATEGORIES, width=300, category_width=300)
+NRMS_NEWS = SelfAttentionNews(width=300, heads=15)
 
 RECIPES = {
     "npa": Recipe(
@@ -58,7 +62,7 @@ RECIPES = {
         scl_temperatures=(0.24, 0.30),
     ),
     "nrms": Recipe(
-        news=SelfAttentionNews(width=300, heads=15),
+        news=NRMS_NEWS,
         user=SelfAttentionUser(heads=15),
         scl_temperatures=(0.14, 0.08),
     ),
@@ -87,4 +91,12 @@ RECIPES = {
         scl_temperatures=(0.30, 0.14),
         batch_size=64,
     ),
+    "tanr": Recipe(news=TopicAwareNews(width=400, topic_weight=0.2), user=AttentionUser()),
+    "miner": Recipe(news=NRMS_NEWS, user=MultiInterestUser(interests=32, disagreement_weight=0.8)),
+    "fastformer": Recipe(news=FastformerNews(width=256, heads=16), user=FastformerUser(heads=16)),
 }
+
+
+def family_of(model: str) -> str:
+    """The first model with this news encoder. Models of one family are equal under late fusion."""
+    return next(name for name, recipe in RECIPES.items() if recipe.news == RECIPES[model].news)

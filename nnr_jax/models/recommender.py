@@ -150,7 +150,8 @@ class Recommender(nn.Module):
         )
         user = gather(encoded, pairs.users)
         if encoder.needs.candidate:
-            user = encoder.attend(user, items.take("candidate", pairs.candidates))
+            columns = _columns(encoder.needs, items, pairs.candidates)
+            user = encoder.attend(user, items.take("candidate", pairs.candidates), **columns)
         extras = _extras(scorer.needs, gather(users.times, pairs.users), items, pairs.candidates)
         if scorer.needs.clicks:
             clicks = gather(items.vectors, gather(users.clicks, pairs.users))
@@ -176,8 +177,11 @@ def user_vectors_of(*parts: NewsEncoder | UserEncoder) -> list[UserVector]:
 
 
 def _extras(needs: Needs, times: Any, items: Items, rows: Any) -> dict[str, Any]:
-    columns = {name: gather(items.columns[name], rows) for name in needs.columns}
-    return columns | ({"time": times} if needs.time else {})
+    return _columns(needs, items, rows) | ({"time": times} if needs.time else {})
+
+
+def _columns(needs: Needs, items: Items, rows: Any) -> dict[str, Any]:
+    return {name: gather(items.columns[name], rows) for name in needs.columns}
 
 
 def concatenate(groups: Sequence[Any]) -> Any:

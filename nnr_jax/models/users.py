@@ -2,19 +2,28 @@
 
 from typing import Any
 
+import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from nnr_jax.models.layers import AdditiveAttention, Importance, Mask, Pool, Rows, SelfAttention
+from nnr_jax.models.layers import (
+    AdditiveAttention,
+    Importance,
+    Mask,
+    Pool,
+    Rows,
+    SelfAttention,
+    masked_mean,
+)
 from nnr_jax.models.parts import UserEncoder
+from nnr_jax.models.transformer import Fastformer
 
 
 class LateFusion(UserEncoder):
     """The mean of the clicks: its dot product with a candidate is the mean of theirs."""
 
     def __call__(self, clicks: Any, mask: Mask, user: Array | None) -> Rows:
-        total = jnp.where(mask[..., None], clicks, 0).sum(axis=1, dtype=jnp.float32)
-        return total / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
+        return masked_mean(clicks, mask)
 
 
 class AttentionUser(UserEncoder):
@@ -49,3 +58,19 @@ class SelfAttentionUser(UserEncoder):
 
     def __call__(self, clicks: Any, mask: Mask, user: Array | None) -> Rows:
         return self.attention(self.self_attention.attend(clicks, mask), mask)
+
+
+class FastformerUser(UserEncoder):
+    """Fastformer over the clicks, with positions counted from the latest; additive attention."""
+
+    heads: int = 16
+    layers: int = 1
+    query_width: int = 200
+    dropout: float = 0.2
+
+    @nn.compact
+    def __call__(self, clicks: Any, mask: Mask, user: Array | None) -> Rows:
+        ages = mask.sum(axis=1, keepdims=True) - 1 - jnp.arange(mask.shape[1])[None]
+        fastformer = Fastformer(self.heads, self.layers, self.dropout, name="fastformer")
+        attention = AdditiveAttention(self.query_width, name="attention")
+        return attention(fastformer(clicks, mask, ages), mask)

@@ -6,26 +6,33 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from nnr_jax.data.fields import PIECES
+from nnr_jax.models.bert import Bert, BertTitle
 from nnr_jax.models.embeddings import Tokens
 from nnr_jax.models.layers import AdditiveAttention, Dense, Dropout
 from nnr_jax.models.parts import Article, Needs, NewsEncoder
 
 TEXTS, CATEGORIES = ("title", "abstract"), ("category", "subcategory")
 VIEWS = (*TEXTS, *CATEGORIES, "entities")
+BERT = "title_bert"
 
 
 class MultiView(NewsEncoder):
-    """NAML's way with views, which the other encoders follow unless they say otherwise."""
+    """NAML's way with views, which the other encoders follow unless they say otherwise.
+
+    With `bert`, a language model reads the title in place of the encoder's own layers.
+    """
 
     views: tuple[str, ...] = ("title",)
     width: int = 400
     query_width: int = 200
     category_width: int = 100
     dropout: float = 0.2
+    bert: Bert | None = None
 
     @property
     def needs(self) -> Needs:
-        return Needs(fields=self.views, category_width=self.category_width)
+        return Needs(tuple(map(self.field_of, self.views)), self.category_width)
 
     @property
     def output_width(self) -> int:
@@ -35,11 +42,22 @@ class MultiView(NewsEncoder):
     def separate_views(self) -> tuple[str, ...]:
         return self.views
 
+    @property
+    def word_views(self) -> tuple[str, ...]:
+        """The texts that the encoder's own layers read."""
+        return tuple(view for view in self.views if self.field_of(view) in TEXTS)
+
+    @nn.nowrap
+    def field_of(self, view: str) -> str:
+        return PIECES if self.bert and view == "title" else view
+
     @nn.compact
     def __call__(self, article: Article) -> Any:
         return self.merge([self.read(view, article) for view in self.separate_views])
 
     def read(self, view: str, article: Article) -> Any:
+        if self.bert and view == "title":
+            return BertTitle(self.bert, self.width, name=BERT)(article[PIECES])
         if view in CATEGORIES:
             return self.category(view, article[view].vectors[:, 0])
         return (self.text if view in TEXTS else self.entities)(view, article[view])

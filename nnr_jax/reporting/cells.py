@@ -12,6 +12,7 @@ from nnr_jax.reporting.finding import Found
 from nnr_jax.studies.planning import TUNED
 
 NAMES = {"lstur_ini": "LSTUR-ini", "lstur_con": "LSTUR-con", "cennewsrec": "CenNewsRec"}
+NAMES |= {"fastformer": "Fastformer"}
 Settings = dict[str, str]
 
 

@@ -23,7 +23,6 @@ def published(cell: Cell) -> pd.Series | None:
     """Only for one of the paper's models, on data that has the very size of a MIND release."""
     config = cell.first.config
     key = (cell.context.get("mind_split"), cell.model, cell.fusion, cell.objective)
-    is_the_papers = (
-        config.news.encoder == config.user.encoder == cell.model and not config.user.scorer
-    )
+    is_changed = config.user.scorer or config.language_model.name
+    is_the_papers = config.news.encoder == config.user.encoder == cell.model and not is_changed
     return table2().loc[key] if key[0] and is_the_papers and key in table2().index else None

@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from nnr_jax.beyond_accuracy import is_beyond_accuracy
 from nnr_jax.figures import Figure
 from nnr_jax.files import as_text, replacing
 from nnr_jax.metrics import METRICS, OFFICIAL, PAPER_MEANS
@@ -78,14 +79,17 @@ class Report:
         synthetic = " on synthetic data" * bool(self.results["synthetic"].any())
         caption = f"{split} results{synthetic} in %s, in percent: "
         caption += "mean ± standard deviation of the seeds that survived."
-        measured = (name for cell in self._cells for name in cell.metrics(self._split))
-        metrics = [*OFFICIAL, *dict.fromkeys(name for name in measured if name not in METRICS)]
+        measured = dict.fromkeys(name for cell in self._cells for name in cell.metrics(self._split))
+        beyond = list(filter(is_beyond_accuracy, measured))
+        metrics = [*OFFICIAL, *(name for name in measured if name not in (*METRICS, *beyond))]
         paper = "the paper's measures (users with a history, pooled AUC, MRR of the first click)"
         lay_out = functools.partial(tables.results_table, self._cells, self._split)
         made = {
             "results": lay_out(metrics, caption % "MIND's official metrics"),
             "paper": lay_out(MEASURES, caption % paper),
         }
+        if beyond:
+            made["beyond_accuracy"] = lay_out(beyond, caption % "metrics beyond accuracy")
         answered = {it.question for it in self._effects if it.subject.startswith(OVERALL)}
         main = [
             it

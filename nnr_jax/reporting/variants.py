@@ -3,20 +3,30 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
 from nnr_jax.config.loading import PARTS, flatten, shown
 from nnr_jax.custom.identity import is_label, name_of
 from nnr_jax.data.split import Note
-from nnr_jax.models.recipes import RECIPES
+from nnr_jax.models.recipes import RECIPES, family_of
 from nnr_jax.reporting.cells import Cell, Settings
 from nnr_jax.reporting.finding import Found
 from nnr_jax.storage.claim import SOURCES
 from nnr_jax.studies.planning import AXES, SET
 
 # These change a result by rounding or by chance alone.
-INCIDENTAL = ("seeds", "metrics", "train.seeds_at_once", "train.checkpoint_minutes", *SOURCES)
+INCIDENTAL: tuple[str, ...] = (
+    "seeds",
+    "metrics",
+    "top_k",
+    "train.seeds_at_once",
+    "train.checkpoint_minutes",
+    *SOURCES,
+)
+INCIDENTAL += ("language_model.fingerprint",)
+LANGUAGE_MODEL = "language_model.name"
 
 
 def into_cells(runs: Sequence[Found], note: Note) -> list[Cell]:
@@ -48,11 +58,16 @@ def _settings(run: Found) -> Settings:
         for key, value in [*flatten(run.config), *run.varied.items()]
         if value is not None and key not in INCIDENTAL and not key.startswith(unused)
     }
+    if run.config.objective != "mix":
+        del settings["scl_weight"]
     if run.temperature_source != SET:
         del settings["temperature"]
     if logs := {name: it for name, it in run.fingerprints.items() if name != "word_vectors"}:
         settings["data"] = hashlib.sha256(json.dumps(logs, sort_keys=True).encode()).hexdigest()[:6]
         settings["data.word_vectors"] = run.fingerprints.get("word_vectors", "none")[:6]
+    if name := run.config.language_model.name:
+        # By its content, as the data is, and under the last part of its name.
+        settings[LANGUAGE_MODEL] = f"{Path(name).name}#{run.config.language_model.fingerprint[:12]}"
     return settings | {key: shown(it) for key, it in run.varied.items() if key in SOURCES}
 
 
@@ -63,7 +78,12 @@ def _axes(settings: Settings) -> tuple[str, ...]:
 def _telling_keys(runs: Sequence[Found], settings: Sequence[Settings]) -> list[str]:
     """A study's grid, custom parts, differing data, and whatever else tells runs apart."""
     keys = [key for run in runs for key in run.varied]
-    keys += [key for it in settings for key in PARTS if key not in AXES and is_label(it.get(key))]
+    keys += [
+        key
+        for it in settings
+        for key in (*PARTS, LANGUAGE_MODEL)
+        if key not in AXES and is_label(it.get(key))
+    ]
     keys += ["data"] * (len({it["data"] for it in settings if "data" in it}) > 1)
 
     def kinds(by: Sequence[str]) -> int:
@@ -97,6 +117,5 @@ def _short(value: str, labels: set[str]) -> str:
 
 def _order(cell: Cell) -> tuple:
     models = list(RECIPES)
-    family = next(n for n in models if RECIPES[n].news == RECIPES[cell.model].news)
-    place = (models.index(family), cell.fusion, models.index(cell.model))
+    place = (models.index(family_of(cell.model)), cell.fusion, models.index(cell.model))
     return cell.variant.get("data", ""), *place, cell.variant_name, cell.objective

@@ -45,7 +45,7 @@ class Checkpoints:
 
     def record(self, seed: int, goal: Goal) -> Record:
         if (entry := self._ledger["seeds"].get(str(seed))) is None:
-            return Record(seed, goal)
+            return Record(seed, goal, position=Position(goal.first_epoch))
         position = Position(**{**entry["position"], "losses": tuple(entry["position"]["losses"])})
         return Record(seed, goal, list(entry["epochs"]), position)
 
@@ -68,7 +68,7 @@ class Checkpoints:
             folders = {"state": f"seed_{record.seed}/step_{state.step}", "best": entry.get("best")}
             arrays = jax.tree.leaves_with_path(state._replace(replica=None))  # type: ignore[arg-type]
             self._store(folders["state"], {_name(path): array for path, array in arrays})
-            if best is not None and record.best_epoch:
+            if best is not None and record.best_epoch is not None:
                 folders["best"] = f"seed_{record.seed}/best_epoch_{record.best_epoch}"
                 self._store(folders["best"], jax.device_get(best))
             progress = {

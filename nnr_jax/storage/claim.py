@@ -25,6 +25,7 @@ SAME_RUN: tuple[str, ...] = (
 SAME_RUN += ("compare.metric", "compare.margin", "compare.error_rate")
 # These are compared by the content that they lead to.
 SOURCES = tuple(f"data.{key}" for key in PLACES)
+SOURCES += ("language_model.name",)
 
 
 class Busy(InputError):

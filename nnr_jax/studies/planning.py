@@ -89,13 +89,14 @@ def _cell(study: ConfigDict, settings: Mapping[str, Any]) -> Cell:
     if given.objective in (study.tuned_objectives or ()) and "temperature" not in settings:
         tried = (load_config(config, {"temperature": it}) for it in study.temperatures or ())
         temperatures = tuple(sorted({resolve(it).temperature for it in tried}))
+        authors = RECIPES[config.model].scl_temperatures
         if len(temperatures) == 1:
             config.temperature, temperatures = temperatures[0], ()
         elif temperatures:
             source = TUNED
-        elif given.temperature is None and given.objective == "scl":
+        elif given.temperature is None and given.objective == "scl" and authors:
             is_large = config.data.dataset == "mind-large"
-            config.temperature, source = RECIPES[config.model].scl_temperatures[is_large], BORROWED
+            config.temperature, source = authors[is_large], BORROWED
     label_parts(given)
     unused = ("user.",) if given.fusion == "late" else ()
     varied = {key: given[key] for key in settings if key not in AXES and not key.startswith(unused)}

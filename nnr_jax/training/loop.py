@@ -71,7 +71,8 @@ class Trainer:
         A finished seed stays in its group, unrecorded, so that no shape changes.
         """
         while not all(record.finished for record in records):
-            states = self._finish_epoch(states, records)
+            if records[0].position.epoch:
+                states = self._finish_epoch(states, records)
             for index, record in enumerate(records):
                 if not record.finished:
                     params = select(states.params, index)
@@ -90,7 +91,7 @@ class Trainer:
             "epoch": record.position.epoch,
             "loss": float(np.mean(losses)) if losses and all_finite(params) else np.nan,
             **{f"valid_{name}": value for name, value in self.validate(params).items()},
-            "train_impressions": self.stepper.sampler.size,
+            "train_impressions": self.stepper.sampler.size if record.position.epoch else 0,
             "train_seconds": record.position.seconds,
             "compile_seconds": record.position.compile_seconds,
             "replicas": replicas,

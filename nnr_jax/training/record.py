@@ -12,6 +12,8 @@ class Goal:
     epochs: int
     select_by: str | None
     patience: int | None = None
+    # Epoch 0 trains nothing: it is the untrained model.
+    first_epoch: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +37,14 @@ class Record:
 
     @property
     def diverged(self) -> bool:
-        return not all(math.isfinite(row["loss"] + row.get("valid_auc", 0)) for row in self.epochs)
+        losses = [row["loss"] for row in self.epochs if row["epoch"]]
+        return not all(
+            map(math.isfinite, [*losses, *(it.get("valid_auc", 0) for it in self.epochs)])
+        )
+
+    @property
+    def last_epoch(self) -> int:
+        return self.goal.first_epoch - 1 + len(self.epochs)
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -51,11 +60,11 @@ class Record:
 
     @property
     def stopped_early(self) -> bool:
-        return len(self.epochs) - (self.best_epoch or 0) >= (self.goal.patience or math.inf)
+        return self.last_epoch - (self.best_epoch or 0) >= (self.goal.patience or math.inf)
 
     @property
     def finished(self) -> bool:
-        return self.diverged or self.stopped_early or len(self.epochs) >= self.goal.epochs
+        return self.diverged or self.stopped_early or self.last_epoch >= self.goal.epochs
 
     def valid_metrics(self) -> dict[str, float]:
         row = self.best or {}

@@ -17,7 +17,7 @@ from jax import Array
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.batching.sampler import Sampler, TrainingBatch
 from nnr_jax.errors import InputError
-from nnr_jax.models.build import Pretrained, count_parameters
+from nnr_jax.models.build import NOTHING_PRETRAINED, Pretrained, count_parameters
 from nnr_jax.training import devices, hosts
 from nnr_jax.training.step import Learner, Replica, State, init, step
 
@@ -83,7 +83,7 @@ def replicas_at_once(learner: Learner, sampler: Sampler, replicas: Sequence[Repl
         lambda it: jax.ShapeDtypeStruct(
             it.shape, it.dtype, sharding=target, weak_type=it.weak_type
         ),
-        init_all.eval_shape(learner, {}, stack(replicas[:count])),
+        init_all.eval_shape(learner, NOTHING_PRETRAINED, stack(replicas[:count])),
     )
     seeds, catalogue = [it.seed for it in replicas[:count]], sampler.articles.catalogue
     batches = devices.place_batches(next(sampler.epoch(seeds, 1, 0, devices.devices_each(count))))

@@ -12,8 +12,10 @@ from jax import Array
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.batching.sampler import TrainingBatch
 from nnr_jax.models.build import Params, Pretrained, init_params
+from nnr_jax.models.parts import LOSSES
 from nnr_jax.models.recommender import Recommender
 from nnr_jax.objectives import Objective
+from nnr_jax.training.auxiliary import auxiliary_loss
 from nnr_jax.training.optimizer import Optimizer
 from nnr_jax.training.rows import UserRows
 
@@ -68,7 +70,8 @@ def loss(
 ) -> Array:
     model = learner.model
     rngs = {} if dropout_key is None else {"dropout": dropout_key}
-    scored: Any = model.apply(model.variables_for(params), catalogue, batch.batch, rngs=rngs)
+    variables = model.variables_for(params)
+    scored, sown = model.apply(variables, catalogue, batch.batch, rngs=rngs, mutable=[LOSSES])
     scores = scored.scores[batch.lists]
     labels = jnp.broadcast_to(jnp.arange(scores.shape[-1]) == 0, scores.shape)
     given = {"mask": jnp.broadcast_to(batch.mask[..., None], scores.shape)}
@@ -79,7 +82,7 @@ def loss(
     losses = [
         it(scores, labels, temperature=replica.temperature, **given) for it in learner.objectives
     ]
-    return jnp.stack(losses)[replica.objective]
+    return jnp.stack(losses)[replica.objective] + auxiliary_loss(model, sown.get(LOSSES, {}), batch)
 
 
 def step(

@@ -1,0 +1,13 @@
+"""TANR at the study's settings.
+
+nnr-jax train --config=tanr --config.data.train=DIR --config.data.test=DIR
+"""
+
+from ml_collections import ConfigDict
+from nnr_jax.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.model = "tanr"
+    return config

@@ -1,0 +1,1 @@
+"""Pretrained language models: their files, and the part of them that runs before training."""

@@ -1,0 +1,227 @@
+import datetime
+import shutil
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import ONE_GROUP, TINY, as_lists, tiny_config
+
+import nnr_jax
+from nnr_jax.data import formats, synthetic
+from nnr_jax.data.ebnerd import parquet
+from nnr_jax.data.text import parse_entities
+
+IDS, TIMES = pa.large_list(pa.int32()), pa.large_list(pa.timestamp("us"))
+TYPES = dict.fromkeys(("article_ids_inview", "article_ids_clicked", "article_id_fixed"), IDS)
+TYPES |= {"impression_time_fixed": TIMES, "user_id": pa.uint32(), "impression_id": pa.uint32()}
+
+
+def day(number):
+    return datetime.datetime(2023, 5, number, 7)
+
+
+ARTICLES = {
+    "article_id": [9000001, 9000002, 9000003, 9000004],
+    "title": ["Regn over Fyn og Fynshav", "Sejr i Århus", "Ny bro", None],
+    "subtitle": ["Vådt", "", None, "Fyn"],
+    "category_str": ["vejr", "sport", "nyheder", "vejr"],
+    "subcategory": [[7, 8], [], None, [7]],
+    "ner_clusters": [["Fyn", "DMI"], ["Århus"], [], None],
+    "published_time": [day(1)] * 4,
+    "total_pageviews": [5, 6, 7, 8],
+}
+HISTORY = {
+    "user_id": [11, 12],
+    "article_id_fixed": [[9000003, 9000001, 9000002], [9000004]],
+    "impression_time_fixed": [[day(2), day(3), day(4)], [day(2)]],
+}
+LOG = {
+    "impression_id": [5, 0, 0],
+    "user_id": [12, 11, 13],
+    "impression_time": [day(18), day(19), day(20)],
+    "article_ids_inview": [[9000002, 9000001, 9000003], [9000004, 9000003], [9000001, 9000002]],
+    # The real log repeats some clicks.
+    "article_ids_clicked": [[9000003, 9000002, 9000003], [9000003], []],
+}
+
+
+def write(path, columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    arrays = {
+        name: cells if isinstance(cells, pa.Array) else pa.array(cells, TYPES.get(name))
+        for name, cells in columns.items()
+        if cells is not None
+    }
+    pq.write_table(pa.table(arrays), path)
+
+
+def bundle(root, articles=(), history=(), log=()):
+    write(root / "articles.parquet", ARTICLES | dict(articles))
+    write(root / "train/history.parquet", HISTORY | dict(history))
+    write(root / "train/behaviors.parquet", LOG | dict(log))
+    return root / "train"
+
+
+def content(path, **options):
+    folder = formats.read_folder(path, 2, **options)
+    log, ids = folder.impressions, folder.news["id"].str[-1].astype(int).to_numpy()
+    return {
+        "ids": log.ids.to_pylist(),
+        "users": log.users.to_pylist(),
+        "times": log.times.tolist(),
+        "history": as_lists(log.history.with_values(ids[log.history.values])),
+        "lengths": log.full_history_lengths.tolist(),
+        "shown": as_lists(log.candidates.with_values(ids[log.candidates.values])),
+        "labels": as_lists(log.labels),
+    }
+
+
+CLEAN = {
+    "ids": ["5", "0", "0"],
+    "users": ["12", "11", "13"],
+    "times": LOG["impression_time"],
+    "history": [[4], [1, 2], []],
+    "lengths": [1, 3, 0],
+    "shown": [[2, 1, 3], [4, 3], [1, 2]],
+    "labels": [[True, False, True], [False, True], [False, False]],
+}
+
+
+@pytest.mark.parametrize("block", [1, 100])
+def test_a_split_reads_into_the_same_tables(block, tmp_path, monkeypatch):
+    monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(parquet, "ROWS_PER_BLOCK", block)
+    assert content(bundle(tmp_path)) == CLEAN
+
+
+def test_articles_get_minds_columns_and_nothing_from_the_future(tmp_path):
+    folder = formats.read_articles(bundle(tmp_path).parent)
+    news = folder.news
+    assert news["title"].tolist() == [*ARTICLES["title"][:3], ""]
+    assert news["abstract"].tolist() == ["Vådt", "", "", "Fyn"]
+    assert news["category"].tolist() == ARTICLES["category_str"]
+    assert news["subcategory"].tolist() == ["7", "", "", "7"]
+    found = [[(it.id, it.offsets) for it in parse_entities(c)] for c in news["title_entities"]]
+    assert found == [[("Fyn", [10])], [("Århus", [7])], [], []]
+    assert list(folder.columns) == ["published_time"]
+
+
+def resaved_by_pandas(root):
+    for path in root.rglob("*.parquet"):
+        frame = pd.read_parquet(path)
+        frame.set_axis(frame.index[::-1] + 7).to_parquet(path)
+    return root / "train"
+
+
+def zipped(root):
+    return root.parent / shutil.make_archive(root, "zip", root.parent, root.name)
+
+
+def as_text(cells):
+    return pa.array([[str(it) for it in row] for row in cells])
+
+
+@pytest.mark.parametrize(
+    ("changes", "save"),
+    [
+        ({}, resaved_by_pandas),
+        ({}, lambda root: root),
+        ({}, zipped),
+        ({}, lambda root: zipped(root) / "bundle/train"),
+        ({"log": {"article_ids_inview": as_text(LOG["article_ids_inview"])}}, None),
+        ({"log": {"user_id": pa.array([12.0, 11.0, 13.0])}}, None),
+        ({"articles": {"article_id": [float(it) for it in ARTICLES["article_id"]]}}, None),
+        ({"history": {n: [it[::-1] for it in HISTORY[n]] for n in HISTORY if "fixed" in n}}, None),
+    ],
+)
+def test_files_as_users_save_them_read_like_the_clean_ones(changes, save, tmp_path):
+    split = bundle(tmp_path / "bundle", **changes)
+    assert content(save(split.parent) if save else split) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"log": {"article_ids_inview": None}}, "needs the columns article_ids_inview"),
+        ({"log": {"article_ids_inview": pa.array(["[1 2]"] * 3)}}, "must hold lists"),
+        ({"log": {"impression_time": [1, 2, 3]}}, "must hold timestamps"),
+        ({"log": {"user_id": [12, None, 13]}}, "row 1: no user_id"),
+        ({"log": {"article_ids_clicked": None}}, "no labels"),
+        ({"log": {"article_ids_clicked": [[], [9000001], []]}}, "row 1: 9000001 is clicked but"),
+        (
+            {"log": {"impression_time": [day(18), day(3), day(20)]}},
+            "row 1: the user's history runs",
+        ),
+        ({"history": {"user_id": [11, 11]}}, "row 1: the user 11 has a history already"),
+        (
+            {"history": {"impression_time_fixed": [[day(2)], [day(2)]]}},
+            "row 0: .* differ in length",
+        ),
+        ({"history": {"article_id_fixed": [[1, 2, 3], [9000004]]}}, "row 0: 1 is not in articles"),
+        ({"articles": {"article_id": [9000001] * 4}}, "is a different article on row 0"),
+    ],
+)
+def test_a_fault_is_named(changes, cause, tmp_path):
+    with pytest.raises(nnr_jax.InputError, match=cause):
+        content(bundle(tmp_path, **changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda it: (it / "articles.parquet").unlink(), "has no articles.parquet"),
+        (lambda it: (it / "train/history.parquet").unlink(), "has no history.parquet"),
+        (lambda it: (it / "train/history.parquet").write_text("PAR1"), "not a whole Parquet"),
+        (lambda it: shutil.copytree(it / "train", it / "validation"), "train, validation"),
+    ],
+)
+def test_a_wrong_layout_is_named(damage, cause, tmp_path):
+    damage(bundle(tmp_path).parent)
+    with pytest.raises(nnr_jax.InputError, match=cause):
+        content(tmp_path)
+
+
+def test_missing_articles_can_be_dropped(tmp_path):
+    split = bundle(tmp_path, articles={name: cells[1:] for name, cells in ARTICLES.items()})
+    found = content(split, drop_missing=True)
+    assert (found["history"], found["shown"]) == ([[4], [3, 2], []], [[2, 3], [4, 3], [2]])
+    assert found["labels"] == [[True, True], [False, True], [False]]
+
+
+def converted(source, split, labelled=True):
+    """A MIND folder in EB-NeRD's layout. Each impression is a user, with its own history."""
+    read = {"sep": "\t", "header": None, "quoting": 3, "keep_default_na": False}
+    news, log = (pd.read_csv(source / f"{it}.tsv", **read) for it in ("news", "behaviors"))
+    articles = {
+        "article_id": news[0].str[1:].astype(int),
+        "title": news[3],
+        "category_str": news[1],
+    }
+    write(split.parent / "articles.parquet", articles)
+    clicks = [[int(it[1:]) for it in row.split()] for row in log[3]]
+    times = [[datetime.datetime(2019, 1, 1)] * len(row) for row in clicks]
+    write(split / "history.parquet", dict(zip(HISTORY, (log[0], clicks, times), strict=True)))
+    shown, clicked = (
+        [[int(it[1:-2]) for it in row.split() if it[-1] in labels] for row in log[4]]
+        for labels in ("01", "1")
+    )
+    times = pd.to_datetime(log[2], format="%m/%d/%Y %I:%M:%S %p")
+    columns = (log[0], log[0], times, shown, clicked if labelled else None)
+    write(split / "behaviors.parquet", dict(zip(LOG, columns, strict=True)))
+    return split
+
+
+def test_the_same_log_gives_the_same_run_and_its_own_submission(tmp_path):
+    root = synthetic.cached(TINY)
+    paths = {f"data.{it}": converted(root / it, tmp_path / it) for it in ("train", "test")}
+    mind, run = (nnr_jax.train(tiny_config(ONE_GROUP | it), quiet=True) for it in ({}, paths))
+    np.testing.assert_allclose(run.frame()["auc"], mind.frame()["auc"])
+    unlabelled = converted(root / "test", tmp_path / "hidden/test", labelled=False)
+    nnr_jax.predict(run, unlabelled, tmp_path / "ours.zip", quiet=True)
+    nnr_jax.predict(mind, root / "test", tmp_path / "mind.txt", quiet=True)
+    with zipfile.ZipFile(tmp_path / "ours.zip") as archive:
+        assert archive.namelist() == ["predictions.txt"]
+        assert archive.read("predictions.txt") == (tmp_path / "mind.txt").read_bytes()
