@@ -15,5 +15,7 @@ def get_config() -> ConfigDict:
     config.language_model.name = "sentence-transformers/all-MiniLM-L6-v2"
     config.news.width = 384
     config.data.word_vectors = None
-    config.train.update(epochs=8, batch_size=64, validate_untrained=True)
+    # Chosen on the validation day of a small sample of MIND; see docs/results.md.
+    config.temperature = 0.125
+    config.train.update(epochs=8, batch_size=64, learning_rate=1e-5, validate_untrained=True)
     return config

@@ -34,7 +34,7 @@ def test_tanrs_loss_is_the_weighted_surprise_of_the_category():
 
 
 def test_miners_loss_is_the_weighted_mean_cosine_of_its_interests():
-    user = MultiInterestUser(width=2, interests=2)
+    user = MultiInterestUser(width=2, interests=2, disagreement_weight=0.8)
     # Each interest is all of one click. Their cosine is 3/5, and each has 1 with itself.
     clicks, logits = jnp.array([[[2.0, 0], [3, 4]]]), 99 * jnp.eye(2)[None]
     state = (clicks, clicks, logits, jnp.ones((1, 2), bool), jnp.ones((1, 2, 1)))

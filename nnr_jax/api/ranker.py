@@ -12,7 +12,8 @@ from nnr_jax.api import articles as catalogues
 from nnr_jax.api.explanation import Explanation
 from nnr_jax.batching.batch import Batch, Mentions, Pairs, Users
 from nnr_jax.batching.catalogue import Catalogue
-from nnr_jax.batching.chunks import MEETINGS_PER_CHUNK, PAIRS_PER_CHUNK
+from nnr_jax.batching.chunks import most_pairs
+from nnr_jax.config.resolving import grouping_of
 from nnr_jax.data.folder import Folder, merge
 from nnr_jax.data.loaded import Data
 from nnr_jax.data.tables import unix_seconds
@@ -155,11 +156,7 @@ class Ranker:
         return gather(encoded, np.pad(rows, (0, self._length - len(rows)))), len(rows)
 
     def _score(self, history: tuple[Any, int], rows: np.ndarray, user: Any, time: Any) -> Scored:
-        most = (
-            MEETINGS_PER_CHUNK // self._length + 1
-            if self._model.candidate_aware
-            else PAIRS_PER_CHUNK
-        )
+        most = most_pairs(grouping_of(self._run.config, self._model), self._length)
         size, (clicks, count) = min(most, len(rows)), history
         batch = self._batch(count, self._length + np.arange(size), self._length + size, user, time)
         chunks = np.resize(rows, (-(-len(rows) // size), size))

@@ -12,7 +12,10 @@ from nnr_jax.batching.catalogue import GroupedArticles, Grouping
 from nnr_jax.data.ragged import Ragged, spans
 from nnr_jax.data.tables import Log
 
-PAIRS_PER_CHUNK = 8192
+# Enough for some hundred users, on which a user encoder's products run at full speed.
+PAIRS_PER_CHUNK = 32_768
+# Where each mention gathers its article's words.
+PERSONALISED_PAIRS_PER_CHUNK = 8192
 # Where each candidate meets each click, a chunk is sized by those meetings.
 MEETINGS_PER_CHUNK = 8192
 # Where encoding users is the cost, their rows are all in use and the pairs have this much slack.
@@ -78,12 +81,18 @@ def _distinct_users(log: Log, times: np.ndarray) -> np.ndarray:
     return pd.factorize(np.array(keys, object))[0]
 
 
+def most_pairs(grouping: Grouping, length: int) -> int:
+    """In a chunk of histories of this length."""
+    pairs = PERSONALISED_PAIRS_PER_CHUNK if grouping.personalised else PAIRS_PER_CHUNK
+    pairs = MEETINGS_PER_CHUNK // length if grouping.candidate_aware else pairs
+    return max(1, pairs * chunk_scale())
+
+
 def _capacity(
     grouping: Grouping, length: int, candidates: np.ndarray, users: np.ndarray
 ) -> tuple[int, int]:
     """The most pairs and users in a chunk of histories of this length."""
-    pairs = MEETINGS_PER_CHUNK // length if grouping.candidate_aware else PAIRS_PER_CHUNK
-    pairs = max(1, pairs * chunk_scale())
+    pairs = most_pairs(grouping, length)
     if grouping.candidate_aware or grouping.personalised or not len(users):
         return pairs, pairs
     count = np.count_nonzero(np.diff(users)) + 1
@@ -91,7 +100,7 @@ def _capacity(
 
 
 def _cut(
-    candidates: Ragged, rows: np.ndarray, user_of: np.ndarray, most_pairs: int, most_users: int
+    candidates: Ragged, rows: np.ndarray, user_of: np.ndarray, pair_limit: int, most_users: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each chunk: its impressions, and where their share of the pairs starts and how long."""
     offsets = np.cumsum(np.append(0, candidates.lengths[rows]))
@@ -101,7 +110,7 @@ def _cut(
     start = 0
     while start < offsets[-1]:
         user = int(np.searchsorted(user_offsets, start, side="right")) - 1
-        stop = min(start + most_pairs, user_offsets[min(user + most_users, len(user_offsets) - 1)])
+        stop = min(start + pair_limit, user_offsets[min(user + most_users, len(user_offsets) - 1)])
         first, end = (
             np.searchsorted(offsets, start, side="right") - 1,
             np.searchsorted(offsets, stop),

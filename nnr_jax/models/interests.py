@@ -21,7 +21,7 @@ class MultiInterestUser(UserEncoder):
     interests: int = 32
     query_width: int = 200
     category_width: int = 100
-    disagreement_weight: float = 0.8
+    disagreement_weight: float = 0.1
 
     @property
     def needs(self) -> Needs:

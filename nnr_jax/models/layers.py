@@ -22,10 +22,11 @@ class Dense(nn.Module):
 
     features: int
     use_bias: bool = True
+    kernel_init: nn.initializers.Initializer = nn.linear.default_kernel_init
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "*steps width"]) -> Float[Array, "*steps features"]:
-        dense = nn.Dense(self.features, self.use_bias)
+        dense = nn.Dense(self.features, self.use_bias, kernel_init=self.kernel_init)
         nn.share_scope(self, dense)
         return dense(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
@@ -68,17 +69,22 @@ def _avalanche(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
-@jax.custom_jvp
 def masked_softmax(logits: Array, mask: Array) -> Array:
     """Over the last axis. A row that is wholly masked gets zeros."""
-    weights = jax.nn.softmax(jnp.where(mask, logits.astype(jnp.float32), -1e30))
-    return jnp.where(mask, weights, 0).astype(logits.dtype)
+    return jnp.where(mask, _softmax(jnp.where(mask, logits, 0), mask), 0)
 
 
-@masked_softmax.defjvp
-def _masked_softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@jax.custom_jvp
+def _softmax(logits: Array, mask: Array) -> Array:
+    """A row that is wholly masked gets even weights. A sum, unlike `where`, fuses on a CPU."""
+    shifted = logits.astype(jnp.float32) + jnp.where(mask, 0, -1e30)
+    return jax.nn.softmax(shifted).astype(logits.dtype)
+
+
+@_softmax.defjvp
+def _softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # The backward pass keeps the weights alone. Autodiff would keep three arrays of their size.
-    weights = masked_softmax(*primals)
+    weights = _softmax(*primals)
     weighted = weights.astype(jnp.float32) * tangents[0]
     return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(weights.dtype)
 
@@ -157,39 +163,54 @@ class SelfAttention(nn.Module):
             part.reshape(*mask.shape, self.heads, -1).swapaxes(1, 2) for part in projected
         )
         logits = jnp.einsum("rhqd,rhkd->rhqk", query, key) / math.sqrt(query.shape[-1])
-        weights = self.drop(masked_softmax(logits, mask[:, None, None, :]))
+        weights = self.drop(_softmax(logits, mask[:, None, None, :]))
+        mixed = jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2)
         return self.output(
-            jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2).reshape(*mask.shape, -1)
+            jnp.where(mask.any(axis=1)[:, None, None], mixed.reshape(*mask.shape, -1), 0)
         )
 
 
 class Convolution(nn.Module):
-    """A convolution as one matrix product: XLA's own is slower on a CPU, and under `vmap`."""
+    """A convolution as matrix products: under `vmap`, XLA's own is far slower on a CPU.
+
+    A window is centred on its step, or starts there. Past the real steps it sees zeros.
+    """
 
     filters: int
     window: int
     centred: bool = True
 
     def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length filters"]:
-        return self.combine(self.project(steps), mask)
+        kernel, length = self.kernel(steps.shape[-1]), mask.shape[1]
+        padded = self._padded(steps, mask)
+        shifted = (padded[:, n : n + length].reshape(mask.size, -1) for n in range(self.window))
+        products = (inputs @ kernel[:, n] for n, inputs in enumerate(shifted))
+        return sum(products, self.bias()[None]).reshape(*mask.shape, -1)
 
-    @nn.compact
     def project(self, inputs: Array, channel: int = 0, channels: int = 1) -> Array:
         """What a step gives to each place in a window. Those of its channels add up."""
-        shape = (channels * inputs.shape[-1], self.window, self.filters)
-        kernel = self.param("kernel", nn.initializers.lecun_normal(in_axis=(0, 1)), shape)
-        kernel = jnp.split(kernel, channels)[channel]
+        kernel = jnp.split(self.kernel(channels * inputs.shape[-1]), channels)[channel]
         taps = inputs.reshape(-1, len(kernel)) @ kernel.reshape(len(kernel), -1)
         return taps.reshape(*inputs.shape[:-1], self.window, self.filters)
 
-    @nn.compact
     def combine(self, taps: Array, mask: Mask) -> Array:
-        """A window is centred on its step, or starts there. Past the real steps it sees zeros."""
-        before = (self.window - 1) // 2 if self.centred else 0
-        taps = jnp.where(mask[..., None, None], taps, 0)
-        taps = jnp.pad(taps, ((0, 0), (before, self.window - 1 - before), (0, 0), (0, 0)))
-        bias = self.param("bias", nn.initializers.zeros, (self.filters,))[None, None]
+        """With `project`, the same as `__call__`, for steps that serve many sequences."""
+        taps, bias = self._padded(taps, mask), self.bias()[None, None]
         return sum((taps[:, n : n + mask.shape[1], n] for n in range(self.window)), bias)
+
+    @nn.compact
+    def kernel(self, inputs: int) -> Array:
+        shape = (inputs, self.window, self.filters)
+        return self.param("kernel", nn.initializers.lecun_normal(in_axis=(0, 1)), shape)
+
+    @nn.compact
+    def bias(self) -> Array:
+        return self.param("bias", nn.initializers.zeros, (self.filters,))
+
+    def _padded(self, steps: Array, mask: Mask) -> Array:
+        before, inner = (self.window - 1) // 2 if self.centred else 0, steps.ndim - 2
+        steps = jnp.where(mask.reshape(mask.shape + (1,) * inner), steps, 0)
+        return jnp.pad(steps, ((0, 0), (before, self.window - 1 - before), *[(0, 0)] * inner))
 
 
 class Gru(nn.Module):
@@ -198,7 +219,11 @@ class Gru(nn.Module):
     width: int
 
     def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length out"]:
-        return self.run(self.project(steps), mask)
+        """The state after each step. Padding carries it on, so the last is the final state."""
+        return self._run(self.project(steps), mask, None)[1].swapaxes(0, 1)
+
+    def final(self, projected: Array, mask: Mask, initial: Array | None = None) -> Array:
+        return self._run(projected, mask, initial)[0]
 
     @nn.compact
     def project(self, inputs: Array) -> Array:
@@ -206,8 +231,7 @@ class Gru(nn.Module):
         return Dense(3 * self.width, name="input")(inputs)
 
     @nn.compact
-    def run(self, projected: Array, mask: Mask, initial: Array | None = None) -> Array:
-        """The state after each step. Padding carries it on, so the last is the final state."""
+    def _run(self, projected: Array, mask: Mask, initial: Array | None) -> tuple[Array, Array]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (self.width, 3 * self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))[None]
 
@@ -222,7 +246,7 @@ class Gru(nn.Module):
 
         if initial is None:
             initial = jnp.zeros((len(mask), self.width), projected.dtype)
-        return jax.lax.scan(advance, initial, (projected.swapaxes(0, 1), mask.T))[1].swapaxes(0, 1)
+        return jax.lax.scan(advance, initial, (projected.swapaxes(0, 1), mask.T))
 
 
 class PreferenceQuery(nn.Module):

@@ -92,7 +92,7 @@ RECIPES = {
         batch_size=64,
     ),
     "tanr": Recipe(news=TopicAwareNews(width=400, topic_weight=0.2), user=AttentionUser()),
-    "miner": Recipe(news=NRMS_NEWS, user=MultiInterestUser(interests=32, disagreement_weight=0.8)),
+    "miner": Recipe(news=NRMS_NEWS, user=MultiInterestUser(interests=32)),
     "fastformer": Recipe(news=FastformerNews(width=256, heads=16), user=FastformerUser(heads=16)),
 }
 

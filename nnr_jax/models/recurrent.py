@@ -25,7 +25,7 @@ class InitializedGruUser(UserEncoder):
         return self.gru.project(news)
 
     def __call__(self, clicks: Any, mask: Mask, user: Any) -> Rows:
-        return self.gru.run(clicks, mask, initial=user)[:, -1]
+        return self.gru.final(clicks, mask, initial=user)
 
 
 class JoinedGruUser(UserEncoder):
@@ -42,7 +42,7 @@ class JoinedGruUser(UserEncoder):
         return self.gru.project(news)
 
     def __call__(self, clicks: Any, mask: Mask, user: Any) -> Rows:
-        return jnp.concatenate([self.gru.run(clicks, mask)[:, -1], user], axis=-1)
+        return jnp.concatenate([self.gru.final(clicks, mask), user], axis=-1)
 
 
 class LongShortUser(UserEncoder):
@@ -73,7 +73,7 @@ class LongShortUser(UserEncoder):
             jnp.arange(len(mask))[:, None],
             older + jnp.arange(mask.shape[1])[None, : self.recent],
         )
-        short_term = self.gru.run(for_gru[recent], mask[recent])[:, -1]
+        short_term = self.gru.final(for_gru[recent], mask[recent])
 
         terms = jnp.stack([long_term, short_term], axis=1)
         return self.terms_attention(terms, jnp.ones(terms.shape[:2], bool))

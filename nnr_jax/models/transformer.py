@@ -1,5 +1,6 @@
 """The transformer layer of BERT and Fastformer, and Fastformer's attention."""
 
+import functools
 import math
 
 import flax.linen as nn
@@ -7,6 +8,10 @@ from jax import Array
 
 from nnr_jax.models.embeddings import gather
 from nnr_jax.models.layers import Dense, Dropout, Mask, Steps, masked_softmax
+
+# As BERT starts, so that a new layer changes its input little.
+SMALL = nn.initializers.normal(0.02)
+SmallDense = functools.partial(Dense, kernel_init=SMALL)
 
 
 class TransformerLayer(nn.Module):
@@ -23,8 +28,8 @@ class TransformerLayer(nn.Module):
             return nn.LayerNorm(self.epsilon, name=name)(steps + Dropout(self.dropout)(change))
 
         steps = add("attention_norm", self.attention(steps, mask))
-        inner = nn.gelu(Dense(self.inner_width, name="inner")(steps), approximate=False)
-        return add("output_norm", Dense(steps.shape[-1], name="output")(inner))
+        inner = nn.gelu(SmallDense(self.inner_width, name="inner")(steps), approximate=False)
+        return add("output_norm", SmallDense(steps.shape[-1], name="output")(inner))
 
 
 class FastAttention(nn.Module):
@@ -38,7 +43,7 @@ class FastAttention(nn.Module):
         shape = (self.heads, math.ceil(width / self.heads))
 
         def project(name: str) -> Array:
-            return Dense(math.prod(shape), name=name)(steps).reshape(*mask.shape, *shape)
+            return SmallDense(math.prod(shape), name=name)(steps).reshape(*mask.shape, *shape)
 
         def summarise(name: str, vectors: Array) -> Array:
             probe = self.param(name, nn.initializers.lecun_normal(-1, -2), shape)
@@ -49,8 +54,8 @@ class FastAttention(nn.Module):
         queries = project("query")
         global_key = summarise("key_probe", summarise("query_probe", queries) * project("key"))
         mixed, queries = (it.reshape(*mask.shape, -1) for it in (global_key * queries, queries))
-        output = Dense(math.prod(shape), name="output")(mixed) + queries
-        return Dense(width, name="projection")(output) if width % self.heads else output
+        output = SmallDense(math.prod(shape), name="output")(mixed) + queries
+        return SmallDense(width, name="projection")(output) if width % self.heads else output
 
 
 class Fastformer(nn.Module):
@@ -65,7 +70,7 @@ class Fastformer(nn.Module):
     @nn.compact
     def __call__(self, steps: Steps, mask: Mask, positions: Array) -> Steps:
         width = steps.shape[-1]
-        table = self.param("positions", nn.initializers.normal(0.02), (self.positions, width))
+        table = self.param("positions", SMALL, (self.positions, width))
         steps += gather(table, positions.clip(0, self.positions - 1))
         steps = Dropout(self.dropout)(nn.LayerNorm(name="norm")(steps))
         for number in range(self.layers):

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import math
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -58,9 +58,17 @@ def init_all(learner: Learner, pretrained: Pretrained, replicas: Replica) -> Sta
 def step_all(
     learner: Learner, catalogue: Catalogue, states: State, batches: TrainingBatch
 ) -> tuple[State, Array]:
-    states, losses = jax.vmap(functools.partial(step, learner, catalogue))(states, batches)
+    states, losses = _for_each(functools.partial(step, learner, catalogue), states, batches)
     count = len(losses)
     return devices.constrain(states, count, devices.REPLICAS), devices.constrain(losses, count)
+
+
+def _for_each(function: Callable, *stacked: Any) -> Any:
+    """`vmap`, but for one replica: XLA copies large arrays just to move an axis of size one."""
+    if len(jax.tree.leaves(stacked)[0]) > 1:
+        return jax.vmap(function)(*stacked)
+    alone = function(*jax.tree.map(lambda array: array[0], stacked))
+    return jax.tree.map(lambda array: array[None], alone)
 
 
 def compile_step(
