@@ -1,6 +1,7 @@
-"""Times every model and fusion at the paper's sizes, beside the same in ordinary PyTorch.
+"""Times models under both fusions at their full sizes, beside the same in ordinary PyTorch.
 
 python experiments/benchmark.py runs/benchmark --train=DIR --test=DIR
+python experiments/benchmark.py runs/later --models tanr miner fastformer minilm minilm_top2
 
 Without data it generates a log of MINDsmall's size. The same command goes on where it stopped.
 The baseline needs `pip install ".[benchmark]"`.
@@ -15,6 +16,14 @@ import pandas as pd
 from speed.journal import Journal
 
 MODELS = ("npa", "naml", "nrms", "lstur_ini", "lstur_con", "cennewsrec", "mins", "dkn", "caum")
+# Those that the paper does not have, with the config and the settings of each.
+TOP_TWO = {"language_model.tuned_layers": 2, "train.batch_size": 512}
+LATER: dict[str, tuple[str, dict]] = {
+    name: (name, {}) for name in ("tanr", "miner", "fastformer", "minilm")
+}
+LATER["minilm_top2"] = ("minilm", TOP_TWO)
+# Under late fusion, each of these is the other.
+TWINS = {"lstur_con": "lstur_ini", "miner": "nrms"}
 STAGES = ("train", "evaluate", "predict")
 LEGEND = """Rates are impressions a second. `_5` is for five seeds, with the rate summed over them.
 `useful` is the share of the matrix-product rate that a step's necessary products reach."""
@@ -23,9 +32,9 @@ LEGEND = """Rates are impressions a second. `_5` is for five seeds, with the rat
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the measurements")
-    parser.add_argument("--train", help="a MIND folder or zip")
+    parser.add_argument("--train", help="a folder or zip of MIND or EB-NeRD")
     parser.add_argument("--test", help="another")
-    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
+    parser.add_argument("--models", nargs="+", default=MODELS, choices=(*MODELS, *LATER))
     parser.add_argument(
         "--fusions", nargs="+", default=("early", "late"), choices=("early", "late")
     )
@@ -43,10 +52,16 @@ def main() -> None:
     with_baseline = not given.no_baseline and importlib.util.find_spec("torch")
     rows = {}
     for model, fusion in [(model, fusion) for model in given.models for fusion in given.fusions]:
-        if (model, fusion) == ("lstur_con", "late") and "lstur_ini" in given.models:
+        config, own = LATER.get(model, (model, {}))
+        is_twin = fusion == "late" and TWINS.get(model) in given.models
+        if is_twin or (config, fusion) == ("minilm", "early"):
             continue
-        settings = {**data, "fusion": fusion}
-        case = (model, settings, list(given.stages), str(given.out / f"{model}-{fusion}.npz"))
+        case = (
+            config,
+            {**data, **own, "fusion": fusion},
+            list(given.stages),
+            str(given.out / f"{model}-{fusion}.npz"),
+        )
         row = dict(journal.measure("ours.case", *case))
         if "train" in row:
             row["useful"] = row.pop("useful_flops") * row["train"] / machine["flops"]

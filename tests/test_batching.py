@@ -102,5 +102,6 @@ def test_scores_do_not_depend_on_where_chunks_end(rig, monkeypatch):
     log = rig.dataset.logs["test"]
     whole = rig.scores(log)
     monkeypatch.setattr(chunks, "PAIRS_PER_CHUNK", 7)
+    monkeypatch.setattr(chunks, "PERSONALISED_PAIRS_PER_CHUNK", 7)
     assert len(chunks.Chunks.of(log, rig.grouping).batches) > 20
     np.testing.assert_allclose(rig.scores(log).values, whole.values, atol=1e-5)

@@ -10,7 +10,9 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+from ebnerd_files import converted
 from helpers import ONE_GROUP, TINY, TINY_SETTINGS
+from tiny_bert import tiny_bert
 
 from nnr_jax.config import loading
 from nnr_jax.data import synthetic
@@ -34,6 +36,8 @@ def tiny(tmp_path, monkeypatch):
     def shrunk(source, read=loading._read):
         config, settings = loading.complete(read(source)), TINY_SETTINGS | ONE_GROUP
         settings |= {"seeds": (0, 1), "train.seeds_at_once": 1, "train.epochs": 1}
+        if source == "minilm":
+            settings["language_model.name"] = tiny_bert()
         if loading.is_study(config):
             settings = {f"base.{key}": value for key, value in settings.items()}
             settings |= {"models": ("naml",), "fusions": ("late",), "temperatures": (0.1, 0.2)}
@@ -63,7 +67,13 @@ def test_the_commands_work(page, tiny, command):
         "=FILE": f"={tiny / synthetic.WORD_VECTORS}",
         "=MODEL": "=naml",
         "=FUSION": "=late",
+        "=NAME": f"={tiny_bert()}",
     }
+    for split, source in (("train", "train"), ("validation", "test")):
+        converted(tiny / source, Path("ebnerd_small", split))
+    converted(tiny / "test", Path("ebnerd_testset/test"), labelled=False)
+    shutil.make_archive("ebnerd_small", "zip", "ebnerd_small")
+    shutil.make_archive("ebnerd_testset", "zip", ".", "ebnerd_testset")
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         for placeholder, value in stand_ins.items():
             line = line.replace(placeholder, value)

@@ -5,18 +5,14 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+from ebnerd_files import converted, write
 from helpers import ONE_GROUP, TINY, as_lists, tiny_config
 
 import nnr_jax
 from nnr_jax.data import formats, synthetic
 from nnr_jax.data.ebnerd import parquet
 from nnr_jax.data.text import parse_entities
-
-IDS, TIMES = pa.large_list(pa.int32()), pa.large_list(pa.timestamp("us"))
-TYPES = dict.fromkeys(("article_ids_inview", "article_ids_clicked", "article_id_fixed"), IDS)
-TYPES |= {"impression_time_fixed": TIMES, "user_id": pa.uint32(), "impression_id": pa.uint32()}
 
 
 def day(number):
@@ -46,16 +42,6 @@ LOG = {
     # The real log repeats some clicks.
     "article_ids_clicked": [[9000003, 9000002, 9000003], [9000003], []],
 }
-
-
-def write(path, columns):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    arrays = {
-        name: cells if isinstance(cells, pa.Array) else pa.array(cells, TYPES.get(name))
-        for name, cells in columns.items()
-        if cells is not None
-    }
-    pq.write_table(pa.table(arrays), path)
 
 
 def bundle(root, articles=(), history=(), log=()):
@@ -189,29 +175,6 @@ def test_missing_articles_can_be_dropped(tmp_path):
     found = content(split, drop_missing=True)
     assert (found["history"], found["shown"]) == ([[4], [3, 2], []], [[2, 3], [4, 3], [2]])
     assert found["labels"] == [[True, True], [False, True], [False]]
-
-
-def converted(source, split, labelled=True):
-    """A MIND folder in EB-NeRD's layout. Each impression is a user, with its own history."""
-    read = {"sep": "\t", "header": None, "quoting": 3, "keep_default_na": False}
-    news, log = (pd.read_csv(source / f"{it}.tsv", **read) for it in ("news", "behaviors"))
-    articles = {
-        "article_id": news[0].str[1:].astype(int),
-        "title": news[3],
-        "category_str": news[1],
-    }
-    write(split.parent / "articles.parquet", articles)
-    clicks = [[int(it[1:]) for it in row.split()] for row in log[3]]
-    times = [[datetime.datetime(2019, 1, 1)] * len(row) for row in clicks]
-    write(split / "history.parquet", dict(zip(HISTORY, (log[0], clicks, times), strict=True)))
-    shown, clicked = (
-        [[int(it[1:-2]) for it in row.split() if it[-1] in labels] for row in log[4]]
-        for labels in ("01", "1")
-    )
-    times = pd.to_datetime(log[2], format="%m/%d/%Y %I:%M:%S %p")
-    columns = (log[0], log[0], times, shown, clicked if labelled else None)
-    write(split / "behaviors.parquet", dict(zip(LOG, columns, strict=True)))
-    return split
 
 
 def test_the_same_log_gives_the_same_run_and_its_own_submission(tmp_path):

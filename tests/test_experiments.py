@@ -4,9 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import ONE_GROUP, TINY_SETTINGS, config_file, tiny_config, tiny_study
+from tiny_bert import WIDTH, tiny_bert
 
 import nnr_jax
 from nnr_jax.models.recipes import RECIPES
@@ -110,6 +112,7 @@ def test_the_baseline_has_our_models_sizes(model, monkeypatch):
     data = {f"data.{key}": tiny_config().data[key] for key in ("train", "word_vectors")}
     setup = nnr_jax.prepare(nnr_jax.load_config(model, data))
     tables = {it.name: (it.size, it.width) for it in setup.model.learner.model.tables}
+    tables |= {name: (width,) for name, width in setup.model.learner.model.column_widths}
     theirs = sum(it.numel() for it in Recommender(model, "early", tables).parameters())
     assert theirs == pytest.approx(sum(setup.parameters.values()), rel=0.005)
 
@@ -125,3 +128,27 @@ def test_the_accelerator_check_runs_to_its_summary(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Table 2, projected" in done.stdout
     assert done.stdout.split()[-1] == "True"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tanr", "miner", "fastformer", "minilm"])
+def test_the_baseline_trains_and_evaluates_the_later_models(name, tmp_path, monkeypatch):
+    for library in ("torch", "transformers"):
+        pytest.importorskip(library)
+    monkeypatch.syspath_prepend(EXPERIMENTS)
+    from speed import baseline, ours
+
+    monkeypatch.setattr(baseline, "IMPRESSIONS", 32)
+    settings = {f"data.{key}": tiny_config().data[key] for key in ("train", "test")}
+    settings |= {"fusion": "early", "train.batch_size": 16}
+    if name == "minilm":
+        settings |= {"fusion": "late", "language_model.tuned_layers": 2, "news.width": WIDTH}
+        settings["language_model.name"] = tiny_bert()
+        monkeypatch.setattr(
+            baseline, "_pieces", lambda _, it: baseline._tensor(np.ones((len(it), 5)))
+        )
+    tables = str(tmp_path / "tables.npz")
+    size = ours.case(name, settings, [], tables)["parameters"]
+    theirs = baseline.case(name, settings, ["train", "evaluate"], tables)
+    assert theirs["parameters"] == pytest.approx(size, rel=0.02)
+    assert min(theirs["train"], theirs["evaluate"]) > 0

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from speed.journal import peak_gigabytes
-from speed.torch_models import Recommender
+from speed.torch_models import PIECES, Recommender
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # A CPU is timed on this many impressions, since it takes tens of seconds over them.
 IMPRESSIONS = 500 if DEVICE.type == "cpu" else 10_000
+# A language model's activations for 512 impressions would not fit in memory. With every mention
+# encoded, the rate hardly depends on the batch.
+LANGUAGE_MODEL_BATCH = 32 if DEVICE.type == "cpu" else 512
 NEGATIVES = 4
 
 
@@ -21,6 +24,8 @@ class Log:
     def __init__(self, arrays: Any, split: str) -> None:
         self.arrays = _section(arrays, f"{split}/")
         self.fields = {name: _tensor(ids) for name, ids in _section(self.arrays, "field/").items()}
+        if "titles" in self.arrays:
+            self.fields[PIECES] = _pieces(str(arrays["language_model"]), self.arrays["titles"])
         self.size = len(self.arrays["users"])
 
     def batches(self, rows: np.ndarray, size: int, *, sampled: bool) -> list[dict[str, Tensor]]:
@@ -47,9 +52,12 @@ def case(name: str, settings: dict, stages: Sequence[str], tables: str) -> dict[
     """Rates are impressions a second."""
     arrays = np.load(tables)
     sizes = {table: tuple(size.tolist()) for table, size in _section(arrays, "table/").items()}
-    model = Recommender(name, settings["fusion"], sizes).to(DEVICE)
+    reader = (str(arrays["language_model"]), int(arrays["tuned"])) if "tuned" in arrays else None
+    model = Recommender(str(arrays["model"]), settings["fusion"], sizes, reader).to(DEVICE)
     mixed = torch.autocast(DEVICE.type, torch.bfloat16, enabled=_bf16_is_faster())
-    found: dict[str, Any] = {"parameters": sum(it.numel() for it in model.parameters())}
+    found: dict[str, Any] = {
+        "parameters": sum(it.numel() for it in model.parameters() if it.requires_grad)
+    }
     if "train" in stages:
         found["train"] = _train(model, Log(arrays, "train"), int(arrays["batch_size"]), mixed)
         on_gpu = DEVICE.type == "cuda"
@@ -65,6 +73,10 @@ def case(name: str, settings: dict, stages: Sequence[str], tables: str) -> dict[
     return found
 
 
+def _impressions(model: Recommender) -> int:
+    return IMPRESSIONS // 4 if model.reader else IMPRESSIONS
+
+
 def _train(model: Recommender, log: Log, batch_size: int, mixed: Any) -> float:
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
 
@@ -72,17 +84,20 @@ def _train(model: Recommender, log: Log, batch_size: int, mixed: Any) -> float:
         with mixed:
             scores = model(log.fields, batch).float().view(-1, 1 + NEGATIVES)
         optimizer.zero_grad()
-        (-scores.log_softmax(1)[:, 0].mean()).backward()
+        (-scores.log_softmax(1)[:, 0].mean() + model.auxiliary_loss).backward()
         optimizer.step()
 
-    order = np.random.default_rng(0).permutation(log.size)
-    rows = order[: -(-IMPRESSIONS // batch_size) * batch_size]
-    _seconds(step, log.batches(order[-IMPRESSIONS // 16 :], batch_size, sampled=True))
+    order, count = np.random.default_rng(0).permutation(log.size), _impressions(model)
+    if model.reader:
+        batch_size = min(batch_size, LANGUAGE_MODEL_BATCH)
+    rows = order[: -(-count // batch_size) * batch_size]
+    warm_up = batch_size if model.reader else count // 16
+    _seconds(step, log.batches(order[-warm_up:], batch_size, sampled=True))
     return len(rows) / _seconds(step, log.batches(rows, batch_size, sampled=True))
 
 
 def _evaluate(model: Recommender, log: Log) -> float:
-    rows = np.arange(log.size)[:IMPRESSIONS]
+    rows = np.arange(log.size)[: _impressions(model)]
     size = (4 if model.aware else 32) * (1 if DEVICE.type == "cpu" else 16)
     batches = log.batches(rows, size, sampled=False)
     model(log.fields, batches[0])
@@ -92,7 +107,7 @@ def _evaluate(model: Recommender, log: Log) -> float:
 def _evaluate_cached(model: Recommender, log: Log) -> Tensor:
     """The whole log, with each article and each distinct user encoded once."""
     arrays, size = log.arrays, 256 if DEVICE.type == "cpu" else 4096
-    articles = torch.arange(len(log.fields["title"]), device=DEVICE).split(size)
+    articles = torch.arange(len(next(iter(log.fields.values()))), device=DEVICE).split(size)
     news = torch.cat(
         [model.encode_news({n: ids[it] for n, ids in log.fields.items()}, it) for it in articles]
     )
@@ -108,6 +123,15 @@ def _evaluate_cached(model: Recommender, log: Log) -> Tensor:
     owners = np.repeat(user_of, np.diff(arrays["offsets"]))
     pairs = (_tensor(it).split(32 * size) for it in (owners, arrays["candidates"]))
     return torch.cat([(users[u] * news[c]).sum(-1) for u, c in zip(*pairs, strict=True)]).cpu()
+
+
+def _pieces(language_model: str, titles: np.ndarray) -> Tensor:
+    """Padded with -1."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(language_model)
+    found = tokenizer(titles.tolist(), padding="max_length", truncation=True, max_length=30)
+    return _tensor(np.where(found["attention_mask"], found["input_ids"], -1))
 
 
 def _bf16_is_faster() -> bool:

@@ -15,6 +15,7 @@ import nnr_jax
 from speed.journal import peak_gigabytes
 
 FEW = 500
+TOPIC = "category_one_hot"
 # A CPU's step takes seconds and varies little. An accelerator's takes milliseconds.
 LEAST_SECONDS = 3
 
@@ -111,12 +112,23 @@ def _evaluate(setup: nnr_jax.Setup, params: Any, first: int | None, predict: boo
 
 
 def _export(setup: nnr_jax.Setup, params: Any, path: str) -> None:
-    arrays: dict[str, Any] = {"batch_size": setup.config.train.batch_size}
-    arrays |= {f"table/{name}": table.shape for name, table in params["embeddings"].items()}
+    config = setup.config
+    arrays: dict[str, Any] = {"model": config.model, "batch_size": config.train.batch_size}
+    arrays |= {f"table/{name}": it.shape for name, it in params.get("embeddings", {}).items()}
     for name in ("train", "test"):
         log, shown = setup.logs[name], setup.logs[name].impressions
+        fields = dict(log.articles.fields)
+        if TOPIC in fields:
+            arrays[f"table/{TOPIC}"], fields[TOPIC] = (
+                fields[TOPIC].shape[1:],
+                fields[TOPIC].argmax(1),
+            )
+        if config.language_model.name:
+            arrays["language_model"] = config.language_model.name
+            arrays["tuned"], fields = config.language_model.tuned_layers, {}
+            arrays[f"{name}/titles"] = log.articles.titles.astype(str)
         columns = {
-            **{f"field/{field}": ids for field, ids in log.articles.fields.items()},
+            **{f"field/{field}": ids for field, ids in fields.items()},
             "users": log.user_ids,
             "history": shown.history.padded(setup.config.data.history_length),
             "mask": shown.history.mask(setup.config.data.history_length),

@@ -1,4 +1,4 @@
-"""The paper's models in ordinary PyTorch, at the paper's sizes. Every mention is encoded."""
+"""The same models in ordinary PyTorch, at the same sizes. Every mention is encoded."""
 
 from collections.abc import Mapping
 
@@ -6,71 +6,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from speed.torch_layers import (
+    Additive,
+    Cnn,
+    Fastformer,
+    Interests,
+    LanguageModel,
+    Personal,
+    SelfAttention,
+    Text,
+    network,
+    pool,
+)
+
 TABLE_OF = {
     **{"title": "words", "category": "categories", "subcategory": "categories"},
     **{"entities": "entities", "word_entities": "entities", "word_contexts": "contexts"},
 }
-WIDTHS = {"nrms": 300, "mins": 300, "lstur_ini": 900, "lstur_con": 900}
-
-
-def pool(steps: Tensor, logits: Tensor, mask: Tensor) -> Tensor:
-    weights = logits.masked_fill(~mask, -1e4).softmax(-1)
-    return torch.bmm(weights[:, None], steps)[:, 0]
-
-
-def network(inputs: int, hidden: int, activation: nn.Module) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(inputs, hidden), activation, nn.Linear(hidden, 1), nn.Flatten(-2)
-    )
-
-
-class Additive(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.importance = network(width, 200, nn.Tanh())
-
-    def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
-        logits = self.importance(steps)
-        return pool(steps, logits, torch.ones_like(logits).bool() if mask is None else mask)
-
-
-class Personal(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        layers = (nn.Linear(50, 200), nn.ReLU(), nn.Dropout(0.2), nn.Linear(200, 400), nn.Tanh())
-        self.query = nn.Sequential(nn.Dropout(0.2), *layers)
-
-    def forward(self, steps: Tensor, mask: Tensor, user: Tensor) -> Tensor:
-        return pool(steps, torch.bmm(steps, self.query(user)[..., None])[..., 0], mask)
-
-
-class SelfAttention(nn.Module):
-    def __init__(self, inputs: int, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads, self.project = heads, nn.Linear(inputs, 3 * width)
-        self.output = nn.Linear(width, width)
-
-    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
-        parts = self.project(steps).unflatten(-1, (3, self.heads, -1))
-        query, key, value = parts.permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None])
-        return self.output(attended.transpose(1, 2).flatten(2))
-
-
-class Cnn(nn.Conv1d):
-    def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
-        return super().forward(steps.transpose(1, 2)).transpose(1, 2).relu()
-
-
-class Text(nn.Module):
-    def __init__(self, *layers: nn.Module) -> None:
-        super().__init__()
-        self.layers, self.drop = nn.ModuleList(layers), nn.Dropout(0.2)
-
-    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
-        for layer in self.layers:
-            steps = layer(self.drop(steps), mask)
-        return steps
+WIDTHS = {
+    "nrms": 300,
+    "mins": 300,
+    "lstur_ini": 900,
+    "lstur_con": 900,
+    "miner": 300,
+    "fastformer": 256,
+}
+TOPIC, PIECES = "category_one_hot", "title_pieces"
 
 
 class News(nn.Module):
@@ -86,7 +47,12 @@ class News(nn.Module):
             self.title = Text(SelfAttention(words, 300, 20), Additive(300))
             self.entities = Text(SelfAttention(entities, 100, 20), Additive(100))
             self.category, self.join = nn.Linear(100, 100), nn.Linear(500, 400)
-        elif model in ("nrms", "mins"):
+        elif model == "fastformer":
+            self.project, self.title = (
+                nn.Linear(words, 256),
+                Text(Fastformer(256, 16), Additive(256)),
+            )
+        elif model in ("nrms", "mins", "miner"):
             self.title = Text(SelfAttention(words, 300, 15), Additive(300))
         else:
             more = [SelfAttention(400, 400, 20)] if model == "cennewsrec" else []
@@ -103,7 +69,7 @@ class News(nn.Module):
             ]
             steps = torch.cat([words, *known], -1)
             return torch.cat([cnn(steps).amax(1) for cnn in self.cnns], -1)
-        title = self.title(words, mask)
+        title = self.title(self.project(words) if self.model == "fastformer" else words, mask)
         labels = [article[it][0][:, 0] for it in ("category", "subcategory") if it in article]
         if self.model == "npa":
             return self.personal(self.title.drop(title), mask, user)
@@ -121,8 +87,10 @@ class User(nn.Module):
         super().__init__()
         self.model, width = model, WIDTHS.get(model, 400)
         if heads := {"nrms": 15, "cennewsrec": 20, "mins": 6, "caum": 20}.get(model):
-            self.context = SelfAttention(width, width, heads)
-        if model in ("naml", "nrms", "cennewsrec", "mins"):
+            self.context: nn.Module = SelfAttention(width, width, heads)
+        if model == "fastformer":
+            self.context = Fastformer(width, 16)
+        if model in ("naml", "nrms", "cennewsrec", "mins", "tanr", "fastformer"):
             self.attention = Additive(width)
         if state := {"lstur_ini": 900, "lstur_con": 450, "cennewsrec": 400}.get(model):
             self.gru = nn.GRU(width, state, batch_first=True)
@@ -144,9 +112,9 @@ class User(nn.Module):
         match self.model:
             case "npa":
                 return self.personal(clicks, mask, user)
-            case "naml":
+            case "naml" | "tanr":
                 return self.attention(clicks, mask)
-            case "nrms":
+            case "nrms" | "fastformer":
                 return self.attention(self.context(clicks, mask), mask)
             case "lstur_ini":
                 return self._final(clicks, mask, user[None])
@@ -182,18 +150,36 @@ class User(nn.Module):
 
 
 class Recommender(nn.Module):
-    def __init__(self, model: str, fusion: str, tables: Mapping[str, tuple[int, int]]) -> None:
+    """`tables` has each embedding's size, and under TOPIC the number of categories."""
+
+    def __init__(
+        self,
+        model: str,
+        fusion: str,
+        tables: Mapping[str, tuple[int, int]],
+        language_model: tuple[str, int] | None = None,
+    ) -> None:
         super().__init__()
-        self.tables = nn.ModuleDict({name: nn.Embedding(*size) for name, size in tables.items()})
-        self.news = News(model, tables["words"][1], tables.get("entities", (0, 0))[1])
-        self.user = User(model) if fusion == "early" else None
-        self.aware = fusion == "early" and model in ("dkn", "caum")
+        sizes, is_early = dict(tables), fusion == "early"
+        topics = sizes.pop(TOPIC, (0,))[0]
+        self.tables = nn.ModuleDict({name: nn.Embedding(*size) for name, size in sizes.items()})
+        self.reader = LanguageModel(*language_model) if language_model else None
+        if not self.reader:
+            self.news = News(model, tables["words"][1], tables.get("entities", (0, 0))[1])
+        self.topics = nn.Linear(400, topics) if model == "tanr" else None
+        self.interests = Interests(300, topics) if is_early and model == "miner" else None
+        self.user = User(model) if is_early and not self.interests else None
+        self.aware = is_early and model in ("dkn", "caum", "miner")
         self.cacheable = not self.aware and model != "npa"
+        self.auxiliary_loss: Tensor | float = 0.0
 
     def encode_news(self, fields: Mapping[str, Tensor], users: Tensor) -> Tensor:
+        if self.reader:
+            return self.reader(fields[PIECES].clamp(min=0), fields[PIECES] >= 0)
         article = {
             name: (self._look_up(TABLE_OF[name], ids), _never_empty(ids != 0))
             for name, ids in fields.items()
+            if name != TOPIC
         }
         return self.news(article, self._user_vectors(users) if self.news.model == "npa" else users)
 
@@ -211,6 +197,15 @@ class Recommender(nn.Module):
         vectors = self.encode_news({name: ids[mentions] for name, ids in fields.items()}, readers)
         clicks = vectors.new_zeros(*mask.shape, vectors.shape[-1])
         clicks[mask], shown = vectors[: -len(owners)], vectors[-len(owners) :]
+        if self.topics and self.training:
+            topics = fields[TOPIC][mentions]
+            self.auxiliary_loss = 0.2 * functional.cross_entropy(self.topics(vectors), topics)
+        if self.interests:
+            articles = torch.cat([batch["history"][owners], batch["candidates"][:, None]], 1)
+            real = _never_empty(mask)[owners]
+            readers = self.interests(clicks[owners], real, shown, fields[TOPIC][articles])
+            self.auxiliary_loss = 0.1 * self.interests.loss
+            return (readers * shown).sum(-1)
         if not self.aware:
             return (self.encode_users(clicks, mask, users, shown)[owners] * shown).sum(-1)
         readers = self.encode_users(clicks[owners], mask[owners], users[owners], shown)

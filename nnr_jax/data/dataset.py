@@ -47,8 +47,7 @@ def load_dataset(
     for name in [name for name in logs if name != "train"]:
         extended = encoding.with_own_entities(vocabularies, logs[name], note)
         encoded[name] = encoding.encode(logs[name], fields, extended)
-    in_order = [logs[name] for name in encoded]
-    encoding.add_titles(list(encoded.values()), in_order, fields, vocabularies, note)
+    encoding.add_titles(list(encoded.values()), fields, vocabularies, note)
     return Dataset(encoded, vocabularies)
 
 
@@ -71,7 +70,7 @@ def load_further_log(
         extended["words"] = words.with_vectors(vectors)
     _describe_vocabularies("log's", log, extended, note)
     encoded = encoding.encode(log, fields, extended)
-    encoding.add_titles([encoded], [log], fields, extended, note)
+    encoding.add_titles([encoded], fields, extended, note)
     return encoded
 
 

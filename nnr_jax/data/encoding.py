@@ -40,10 +40,6 @@ class Tokenized:
         """Every use of a token of this vocabulary, field after field."""
         return [t for name in self.names(vocabulary) for t in self.fields[name].values.tolist()]
 
-    @property
-    def titles(self) -> list[str]:
-        return self.folder.news["title"].tolist()
-
     def names(self, vocabulary: str) -> list[str]:
         return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
 
@@ -70,7 +66,7 @@ def build_vocabularies(train: Tokenized, fields: Fields, words: Vectors) -> dict
         width = len(labels) or require_column(train.folder, name).shape[1]
         vocabularies[COLUMN + name] = Vocabulary(labels, Vectors.empty(width))
     if fields.title_reader:
-        vocabularies[PIECES] = fields.title_reader.vocabulary(train.titles)
+        vocabularies[PIECES] = fields.title_reader.vocabulary(train.folder.news["title"].tolist())
     return vocabularies
 
 
@@ -109,6 +105,7 @@ def encode(log: Tokenized, fields: Fields, vocabularies: Mapping[str, Vocabulary
     return Log(
         articles=Articles(
             ids=log.folder.news["id"].to_numpy(object),
+            titles=log.folder.news["title"].to_numpy(object),
             categories=pd.factorize(log.folder.news["category"])[0],
             fields=arrays,
             frozen=frozen,
@@ -121,14 +118,15 @@ def encode(log: Tokenized, fields: Fields, vocabularies: Mapping[str, Vocabulary
 
 def add_titles(
     encoded: Sequence[Log],
-    logs: Sequence[Tokenized],
     fields: Fields,
     vocabularies: Mapping[str, Vocabulary],
     note: Note,
 ) -> None:
     """Gives the encoded logs the field that a language model reads, if there is one."""
     if fields.title_reader:
-        read = fields.title_reader.read([it.titles for it in logs], vocabularies[PIECES], note)
+        read = fields.title_reader.read(
+            [it.articles.titles.tolist() for it in encoded], vocabularies[PIECES], note
+        )
         for log, (ids, frozen) in zip(encoded, read, strict=True):
             log.articles.fields[PIECES] = ids
             if len(frozen):

@@ -97,6 +97,7 @@ class Articles:
     """
 
     ids: np.ndarray
+    titles: np.ndarray
     categories: np.ndarray
     fields: dict[str, np.ndarray]
     frozen: dict[str, np.ndarray]
@@ -119,8 +120,15 @@ class Log:
         kept, mentioned = self.impressions.take(rows).compacted(len(self.articles))
         whole = self.articles
         fields = {name: table[mentioned] for name, table in whole.fields.items()}
-        articles = Articles(whole.ids[mentioned], whole.categories[mentioned], fields, whole.frozen)
-        return Log(articles, kept, self.user_ids[rows], self.files)
+        ids, titles, categories = (
+            it[mentioned] for it in (whole.ids, whole.titles, whole.categories)
+        )
+        return Log(
+            Articles(ids, titles, categories, fields, whole.frozen),
+            kept,
+            self.user_ids[rows],
+            self.files,
+        )
 
 
 def unix_seconds(times: np.ndarray) -> np.ndarray:
