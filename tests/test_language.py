@@ -172,6 +172,13 @@ def test_a_run_needs_the_very_files_that_it_trained_with(tuned, tmp_path):
     assert "NRMS (language_model.name=model)" in repr(nnr_jax.report(workdir))
 
 
+def test_a_report_does_not_take_a_language_model_for_the_effect_of_fusion():
+    configs = (tiny_config(ONE_GROUP), tiny_config(settings()))
+    report = nnr_jax.report([nnr_jax.train(it, quiet=True) for it in configs])
+    assert report.results["language_model.name"].nunique() == 2
+    assert report.effects.empty
+
+
 def edit_config(**changes):
     def edit(folder):
         path = folder / "config.json"

@@ -30,7 +30,9 @@ class ModelFiles:
     def find(cls, name: str) -> "ModelFiles":
         """A folder, or a hub's `owner/name` with an optional `@revision`."""
         if not all(map(importlib.util.find_spec, ("safetensors", "tokenizers"))):
-            raise InputError('a language model needs an extra: pip install "nnr-jax[language]"')
+            raise InputError(
+                "a language model needs the extra `language`: safetensors and tokenizers"
+            )
         folder = Path(name).expanduser()
         folder = folder.resolve() if folder.is_dir() else _downloaded(name)
         if missing := [file for file in FILES if not (folder / file).is_file()]:

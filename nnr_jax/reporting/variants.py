@@ -65,9 +65,9 @@ def _settings(run: Found) -> Settings:
     if logs := {name: it for name, it in run.fingerprints.items() if name != "word_vectors"}:
         settings["data"] = hashlib.sha256(json.dumps(logs, sort_keys=True).encode()).hexdigest()[:6]
         settings["data.word_vectors"] = run.fingerprints.get("word_vectors", "none")[:6]
-    if name := run.config.language_model.name:
-        # By its content, as the data is, and under the last part of its name.
-        settings[LANGUAGE_MODEL] = f"{Path(name).name}#{run.config.language_model.fingerprint[:12]}"
+    # By its content, as the data is, and under the last part of its name.
+    name, fingerprint = run.config.language_model.name, run.config.language_model.fingerprint
+    settings[LANGUAGE_MODEL] = f"{Path(name).name}#{fingerprint[:12]}" if name else "none"
     return settings | {key: shown(it) for key, it in run.varied.items() if key in SOURCES}
 
 

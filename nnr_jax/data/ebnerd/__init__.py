@@ -51,9 +51,9 @@ def _files(path: Path) -> tuple[Location, Location, Location]:
         raise InputError(f"{path} is not an EB-NeRD split: it has no {EBNERD.log}")
     split, *others = splits
     if others:
-        names = sorted(it.name for it in (split, *others))
+        names = ", ".join(sorted(it.name for it in splits))
         raise InputError(
-            f"{path} holds several logs ({', '.join(names)}); give one, as in {path / names[0]}"
+            f"{path} holds several logs ({names}); give one, as in {min(map(str, splits))}"
         )
     found = [
         it / EBNERD.articles for it in (split, _above(split)) if (it / EBNERD.articles).is_file()

@@ -10,7 +10,7 @@ from nnr_jax.data import frames
 from nnr_jax.data.ebnerd.parquet import read_blocks
 from nnr_jax.data.location import Location
 
-# Views and reading times are left out: they count the week after publication, and so the future.
+# The totals of views and reading time are left out, since they look ahead.
 NUMERIC = ("published_time", "premium", "sentiment_score")
 
 
@@ -37,12 +37,9 @@ def _first(cell: np.ndarray | None) -> str:
 def _mentions(text: str, names: np.ndarray | None) -> str:
     """The article's named entities that this text spells out as whole words, in MIND's JSON."""
     found = []
-    for name in dict.fromkeys(() if names is None else names):
-        if name and name in text:
-            ends = [(it.start(), it.end()) for it in re.finditer(re.escape(name), text)]
-            starts = [
-                a for a, b in ends if not (text[a - 1 : a].isalnum() or text[b : b + 1].isalnum())
-            ]
+    # The plain test first, since compiling a pattern for each name would take most of the time.
+    for name in [it for it in dict.fromkeys(() if names is None else names) if it and it in text]:
+        if starts := [it.start() for it in re.finditer(rf"(?<!\w){re.escape(name)}(?!\w)", text)]:
             entity = {"WikidataId": name, "Confidence": 1, "SurfaceForms": [name]}
-            found += [entity | {"OccurrenceOffsets": starts}] * bool(starts)
+            found.append(entity | {"OccurrenceOffsets": starts})
     return json.dumps(found)

@@ -39,11 +39,8 @@ class _Histories:
             times, owners = _times(stamps.flatten()), clicks.owners()
             if ((times[1:] < times[:-1]) & (owners[1:] == owners[:-1])).any():
                 order = np.lexsort((times, owners))
-                clicks, words, times = (
-                    clicks.with_values(clicks.values[order]),
-                    words.take(order),
-                    times[order],
-                )
+                clicks = clicks.with_values(clicks.values[order])
+                words, times = words.take(order), times[order]
             kept = missing.drop_from(clicks, words, block)
             users += _text(block.columns["user_id"]).to_pylist()
             lists.append(kept.last(length).to_arrow())
