@@ -8,7 +8,7 @@ from jax import Array
 
 from nnr_jax.data.fields import ONE_HOT
 from nnr_jax.errors import InputError
-from nnr_jax.models.layers import Dense, Mask, Pool, Rows, masked_softmax, unit
+from nnr_jax.models.layers import Dense, Mask, Pool, Rows, gelu, masked_softmax, unit
 from nnr_jax.models.parts import LOSSES, Needs, UserEncoder
 
 
@@ -50,7 +50,7 @@ class MultiInterestUser(UserEncoder):
         agreement = (unit(poly @ clicks).mean(axis=1) ** 2).sum(axis=-1)
         self.sow(LOSSES, "disagreement", self.disagreement_weight * agreement)
 
-        fit = (nn.gelu(poly @ targets, approximate=False) * candidate[:, None]).sum(axis=-1)
+        fit = (gelu(poly @ targets) * candidate[:, None]).sum(axis=-1)
         shares = masked_softmax(fit, jnp.ones(fit.shape, bool))
         return self.pool.by_weights(clicks, jnp.einsum("pk,pkl->pl", shares, poly))
 

@@ -89,6 +89,11 @@ def _softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(weights.dtype)
 
 
+def gelu(inputs: Array) -> Array:
+    """The exact one. Flax's goes through erfc, which on a CPU is slower than erf."""
+    return inputs * (1 + jax.lax.erf(inputs / math.sqrt(2))) / 2
+
+
 def masked_mean(steps: Steps, mask: Mask) -> Rows:
     """In fp32. A row that is wholly masked gets zeros."""
     total = jnp.where(mask[..., None], steps, 0).sum(axis=1, dtype=jnp.float32)

@@ -7,7 +7,7 @@ import flax.linen as nn
 from jax import Array
 
 from nnr_jax.models.embeddings import gather
-from nnr_jax.models.layers import Dense, Dropout, Mask, Steps, masked_softmax
+from nnr_jax.models.layers import Dense, Dropout, Mask, Steps, gelu, masked_softmax
 
 # As BERT starts, so that a new layer changes its input little.
 SMALL = nn.initializers.normal(0.02)
@@ -28,7 +28,7 @@ class TransformerLayer(nn.Module):
             return nn.LayerNorm(self.epsilon, name=name)(steps + Dropout(self.dropout)(change))
 
         steps = add("attention_norm", self.attention(steps, mask))
-        inner = nn.gelu(SmallDense(self.inner_width, name="inner")(steps), approximate=False)
+        inner = gelu(SmallDense(self.inner_width, name="inner")(steps))
         return add("output_norm", SmallDense(steps.shape[-1], name="output")(inner))
 
 
