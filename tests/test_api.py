@@ -11,6 +11,7 @@ from helpers import ONE_GROUP, tiny_config
 
 import nnr_jax
 from nnr_jax.data.mind import read_folder
+from nnr_jax.metrics import METRICS
 
 pytestmark = pytest.mark.xdist_group("api")
 STORED = Path(__file__).parent / "stored"
@@ -162,7 +163,7 @@ def test_a_workdir_of_release_0_1_opens_reports_and_resumes(tmp_path):
     folder, data = shutil.copytree(STORED / "0.1/run", tmp_path / "run"), STORED / "0.1/data"
     run = nnr_jax.load_run(folder)
     again = nnr_jax.evaluate(folder, data / "test", quiet=True)
-    pd.testing.assert_frame_equal(again.frame(), run.frame(), atol=1e-6)
+    pd.testing.assert_frame_equal(again.frame()[list(METRICS)], run.frame(), atol=1e-6)
     assert nnr_jax.report(folder, tmp_path).results["train_seconds"][0] > 0
     more = {"data.train": data / "train", "data.test": data / "test", "train.epochs": 2}
     resumed = nnr_jax.train(nnr_jax.load_config(run.config, more), folder, quiet=True).history
