@@ -32,6 +32,7 @@ from nnr_jax.training.step import Replica, loss
 
 CANDIDATE_AWARE = ("dkn", "caum", "miner")
 READ_IN_ORDER = ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum", "fastformer")
+LATER = ("tanr", "miner", "fastformer")
 # A language model in each of its three ways, under news encoders of three kinds.
 TUNED_LAYERS = {"npa": 0, "dkn": 1, "tanr": "all"}
 CASES = [(name, fusion, None) for name in RECIPES for fusion in FUSIONS]
@@ -103,7 +104,10 @@ class Case(Rig):
         pytest.param(
             (name, fusion, tuned),
             id=f"{name}-{fusion}" + f"-bert-{tuned}" * (tuned is not None),
-            marks=[pytest.mark.xdist_group(name), *[pytest.mark.slow] * (tuned is not None)],
+            marks=[
+                pytest.mark.xdist_group(name),
+                *[pytest.mark.slow] * (tuned is not None or name in LATER),
+            ],
         )
         for name, fusion, tuned in CASES
     ],
