@@ -7,6 +7,7 @@ ones. So a kill or a full disk at any moment leaves the previous save whole.
 import dataclasses
 import json
 import shutil
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from nnr_jax.training.record import Goal, Position, Record
 from nnr_jax.training.step import State
 
 LEDGER = "ledger.json"
+# Orbax numbers its saves across the process, so two threads' saves at once can fail.
+_SAVING = threading.Lock()
 
 
 class Snapshot(NamedTuple):
@@ -85,7 +88,8 @@ class Checkpoints:
         if self.path / folder in self._listed():
             return  # It holds these very arrays.
         try:
-            _orbax().save(self.path / folder, arrays)
+            with _SAVING:
+                _orbax().save(self.path / folder, arrays)
         except (OSError, ValueError) as error:
             cause = str(error).partition(" [")[0].partition("\n")[0]
             self._remove_unlisted()
