@@ -5,17 +5,15 @@ import contextlib
 import numpy as np
 import pandas as pd
 
-from nnr_jax.data.folder import Folder
+from nnr_jax.data.log import Log
 from nnr_jax.data.tables import unix_seconds
 from nnr_jax.errors import InputError
 
 
-def numeric_columns(table: pd.DataFrame, ids: pd.Series) -> dict[str, np.ndarray]:
-    """The columns of numbers, times or vectors, as `[articles, width]` in the order of `ids`."""
-    table = table.set_axis(table["id"].astype(str).str.strip()).drop(columns="id")
-    rows = table[~table.index.duplicated()].reindex(ids)
+def numeric_columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The columns that hold numbers, times or vectors, each as `[rows, width]` in fp32."""
     columns = {}
-    for name, cells in rows.items():
+    for name, cells in table.items():
         with contextlib.suppress(ValueError, TypeError):
             columns[str(name)] = _as_array(cells)
     return columns
@@ -33,13 +31,15 @@ def _as_array(cells: pd.Series) -> np.ndarray:
     return values
 
 
-def require_column(folder: Folder, name: str) -> np.ndarray:
-    if name not in folder.columns:
+def require_column(log: Log, name: str) -> np.ndarray:
+    """A numeric column of the log's articles, which must be there and have no gaps."""
+    if name not in log.columns:
         raise InputError(
-            f"a part asks for {name!r}, but {folder} has no article column of that name with "
-            f"numbers, times or vectors of one width; it has: {', '.join(folder.columns) or 'none'}"
+            f"a part asks for {name!r}, but {log} has no article column of that name with "
+            f"numbers, times or vectors of one width; it has: {', '.join(log.columns) or 'none'}"
         )
-    values = folder.columns[name]
-    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
-        raise InputError(f"{folder}: article {folder.news['id'].iloc[row]} has no finite {name!r}")
+    values = log.columns[name]
+    if len(gaps := np.flatnonzero(~np.isfinite(values).all(axis=1))):
+        article = log.articles["id"].iloc[gaps[0]]
+        raise InputError(f"{log}: article {article} has no finite {name!r}")
     return values

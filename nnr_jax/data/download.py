@@ -15,8 +15,8 @@ MIND_LICENCE = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
-    """`files` names each file by the setting that it serves."""
+class Download:
+    """Files in a Hugging Face repository. `files` names each by the setting that it serves."""
 
     repository: str
     kind: str
@@ -25,14 +25,16 @@ class Source:
 
     @property
     def page(self) -> str:
-        return f"https://huggingface.co/{'datasets/' * (self.kind == 'dataset')}{self.repository}"
+        section = "datasets/" if self.kind == "dataset" else ""
+        return f"https://huggingface.co/{section}{self.repository}"
 
     def path(self, role: str) -> Path:
+        """Where a file lies once it has been downloaded."""
         return cache_folder() / "downloads" / self.files[role]
 
 
-def _mind(**files: str) -> Source:
-    return Source("yjw1029/MIND", "dataset", files, MIND_LICENCE)
+def _mind(**files: str) -> Download:
+    return Download("yjw1029/MIND", "dataset", files, MIND_LICENCE)
 
 
 # As in the paper, the labelled dev split is the test data.
@@ -42,52 +44,57 @@ DATASETS = {
         train="MINDlarge_train.zip", test="MINDlarge_dev.zip", leaderboard="MINDlarge_test.zip"
     ),
 }
-GLOVE = Source("stanfordnlp/glove", "model", {"word_vectors": "glove.840B.300d.zip"})
-SOURCES = {**DATASETS, "glove": GLOVE}
+GLOVE = Download("stanfordnlp/glove", "model", {"word_vectors": "glove.840B.300d.zip"})
+DOWNLOADS = {**DATASETS, "glove": GLOVE}
 # The impressions with a history in the train and dev files, as in the paper's Table 1.
-SIZES = {(153_727, 70_938): "MINDsmall", (2_186_683, 365_201): "MINDlarge"}
+RELEASES = {(153_727, 70_938): "MINDsmall", (2_186_683, 365_201): "MINDlarge"}
 
 
-def mind_split(with_history: Mapping[str, int]) -> str | None:
+def mind_release(with_history: Mapping[str, int]) -> str | None:
     """The release whose sizes these logs have exactly, if any."""
     train = with_history["train"] + with_history.get("valid", 0)
-    return SIZES.get((train, with_history.get("test", 0)))
+    return RELEASES.get((train, with_history.get("test", 0)))
 
 
 def download(name: str, *, accept_licence: bool = False) -> list[Path]:
-    """Files that are already there are kept."""
-    require_choice("the download", name, SOURCES)
-    source = SOURCES[name]
-    if source.licence and not accept_licence:
-        raise InputError(f"{source.licence} To accept them, add --accept-licence")
-    paths = [source.path(role) for role in source.files]
+    """Fetches MIND or GloVe into the cache, and returns the files. Those already there are kept.
+
+    Args:
+        name: "mind-small", "mind-large" or "glove".
+        accept_licence: Whether you accept MIND's licence, which allows only research.
+    """
+    require_choice("the download", name, DOWNLOADS)
+    wanted = DOWNLOADS[name]
+    if wanted.licence and not accept_licence:
+        raise InputError(f"{wanted.licence} To accept them, add --accept-licence")
+    paths = [wanted.path(role) for role in wanted.files]
     for path in paths:
         if not path.exists():
-            _fetch(source, path)
+            _fetch(wanted, path)
     return paths
 
 
-def _fetch(source: Source, path: Path) -> None:
+def _fetch(wanted: Download, path: Path) -> None:
     from huggingface_hub import errors, hf_hub_download
 
-    by_hand = f"or get {path.name} from {source.page} and put it in {path.parent}"
+    by_hand = f"or get {path.name} from {wanted.page} and put it in {path.parent}"
     try:
         hf_hub_download(
-            source.repository,
+            wanted.repository,
             path.name,
-            repo_type=source.kind,
+            repo_type=wanted.kind,
             local_dir=path.parent,
             endpoint=os.environ.get("HF_ENDPOINT"),
         )
     except (errors.GatedRepoError, errors.RepositoryNotFoundError):
         raise InputError(
-            f"{source.repository} is gated or private: accept its terms on its page and run "
+            f"{wanted.repository} is gated or private: accept its terms on its page and run "
             f"`hf auth login`, {by_hand}"
         ) from None
     # The hub's releases differ in their HTTP client, and so in what a broken transfer raises.
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(
-            f"could not fetch {source.repository} ({cause}); check the connection and try again, "
+            f"could not fetch {wanted.repository} ({cause}); check the connection and try again, "
             f"set HF_ENDPOINT to a mirror, {by_hand}"
         ) from error

@@ -1,34 +1,29 @@
-"""The tables that the data stage hands to the others."""
+"""The table of impressions."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from nnr_jax.data.ragged import Ragged
 
-# The first two ids of every vocabulary. Both read as a zero vector, but only padding is masked.
-PADDING, UNKNOWN = 0, 1
-FIRST_ID = 2
 
-
-class FileNames(NamedTuple):
-    """What a dataset calls its files, and what its leaderboard expects in a zip."""
-
-    articles: str
-    log: str
-    submission: str
-
-
-MIND = FileNames("news.tsv", "behaviors.tsv", "prediction.txt")
-EBNERD = FileNames("articles.parquet", "behaviors.parquet", "predictions.txt")
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Impressions:
-    """What users were shown and what they clicked. Articles are rows of an article table."""
+    """What users were shown and what they clicked. Articles are rows of an article table.
+
+    Attributes:
+        ids: The impressions' own ids, as text.
+        users: Their users' ids, as text.
+        lines: The line or row that each was read from.
+        times: When each was shown, to the second.
+        history: The user's latest clicks, oldest first.
+        full_history_lengths: How many clicks each history had before it was cut.
+        candidates: The articles that were shown.
+        labels: Whether each of those was clicked.
+    """
 
     ids: pa.Array
     users: pa.Array
@@ -53,7 +48,7 @@ class Impressions:
         return type(self)(**{name: column.take(rows) for name, column in columns.items()})
 
     def renumbered(self, new_rows: np.ndarray) -> Self:
-        """For another article table, in which article `i` has the row `new_rows[i]`."""
+        """The same impressions for another article table, where `i` has the row `new_rows[i]`."""
         return dataclasses.replace(
             self,
             history=self.history.with_values(new_rows[self.history.values]),
@@ -61,7 +56,7 @@ class Impressions:
         )
 
     def compacted(self, articles: int) -> tuple[Self, np.ndarray]:
-        """For a table of only the articles that are mentioned, and which of the rows those are."""
+        """The impressions renumbered for only the articles that they mention, and their mask."""
         mentioned = np.zeros(articles, bool)
         mentioned[self.history.values] = mentioned[self.candidates.values] = True
         if mentioned.all():
@@ -70,67 +65,29 @@ class Impressions:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        def join(columns: list) -> Any:
-            if isinstance(columns[0], Ragged):
-                return Ragged.from_arrow(join([column.to_arrow() for column in columns]))
-            return (pa.concat_arrays if isinstance(columns[0], pa.Array) else np.concatenate)(
-                columns
-            )
-
         names = [field.name for field in dataclasses.fields(cls)]
-        return cls(**{name: join([getattr(part, name) for part in parts]) for name in names})
+        return cls(**{name: _join([getattr(part, name) for part in parts]) for name in names})
 
     def seconds(self) -> np.ndarray:
         return unix_seconds(self.times)
 
     def has_both_classes(self) -> np.ndarray:
+        """Which impressions have both a click and a non-click."""
         clicks = self.labels.count(self.labels.values)
         return (clicks > 0) & (clicks < self.labels.lengths)
 
-
-@dataclasses.dataclass(frozen=True)
-class Articles:
-    """`fields[name]` holds a row of vocabulary ids per article, or a numeric column.
-
-    Ids past a vocabulary's trainable rows point into `frozen[vocabulary name]`.
-    `categories` number the log's own, for metrics.
-    """
-
-    ids: np.ndarray
-    titles: np.ndarray
-    categories: np.ndarray
-    fields: dict[str, np.ndarray]
-    frozen: dict[str, np.ndarray]
-
-    def __len__(self) -> int:
-        return len(self.ids)
+    def __repr__(self) -> str:
+        return f"Impressions({len(self):,})"
 
 
-@dataclasses.dataclass(frozen=True)
-class Log:
-    """Impressions, the articles that they mention, and their users' vocabulary ids."""
-
-    articles: Articles
-    impressions: Impressions
-    user_ids: np.ndarray
-    files: FileNames = MIND
-
-    def only(self, rows: np.ndarray) -> "Log":
-        """These impressions, and no article that they do not mention."""
-        kept, mentioned = self.impressions.take(rows).compacted(len(self.articles))
-        whole = self.articles
-        fields = {name: table[mentioned] for name, table in whole.fields.items()}
-        ids, titles, categories = (
-            it[mentioned] for it in (whole.ids, whole.titles, whole.categories)
-        )
-        return Log(
-            Articles(ids, titles, categories, fields, whole.frozen),
-            kept,
-            self.user_ids[rows],
-            self.files,
-        )
+def _join(columns: list) -> Any:
+    if isinstance(columns[0], Ragged):
+        return Ragged.from_arrow(pa.concat_arrays([column.to_arrow() for column in columns]))
+    if isinstance(columns[0], pa.Array):
+        return pa.concat_arrays(columns)
+    return np.concatenate(columns)
 
 
 def unix_seconds(times: np.ndarray) -> np.ndarray:
-    """As parts see a time. JAX's integers have 32 bits, which last until 2038."""
+    """Times as Unix seconds. JAX's integers have 32 bits, which last until 2038."""
     return times.astype("datetime64[s]").astype(np.int64).astype(np.int32)

@@ -1,6 +1,10 @@
 """Writes synthetic data as MIND's files."""
 
+import contextlib
 import hashlib
+import json
+import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,34 +12,74 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nnr_jax.data import mind
+from nnr_jax.data.location import fingerprint
+from nnr_jax.data.log import ENTITY_VECTORS
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.readers.mind import SYNTHETIC_MARKER
 from nnr_jax.data.synthetic.articles import news_lines, spell, vectors
 from nnr_jax.data.synthetic.clicks import DAY_SHARES, TEST_DAY, Audience
-from nnr_jax.data.synthetic.spec import Spec
-from nnr_jax.errors import InputError
-from nnr_jax.files import cache_folder, replacing
+from nnr_jax.data.synthetic.spec import SIZES, Spec
+from nnr_jax.errors import InputError, require_choice
+from nnr_jax.files import PARTIAL, cache_folder, write_json
 
 WORD_VECTORS = "synthetic_words.txt"
+HASHES = "hashes.json"
 ENTITY_WIDTH = 100
 FIRST_DAY_OF_NOVEMBER = 9
 IMPRESSIONS_PER_BLOCK = 50_000
 
 
 def cached(spec: Spec) -> Path:
-    """The folder that holds this data, generated on first use."""
+    """The folder that holds this data, generated on first use and again if it is damaged."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     key = hashlib.sha256(repr(spec).encode() + sources).hexdigest()[:16]
     folder = cache_folder() / "synthetic" / key
-    if not folder.exists():
-        with replacing(folder) as draft:
-            generate(spec, draft)
+    if not _is_whole(folder):
+        _regenerate(spec, folder)
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        hashes = json.loads((folder / HASHES).read_bytes())
+        return all(fingerprint(folder / name) == expected for name, expected in hashes.items())
+    return False
+
+
+def _regenerate(spec: Spec, folder: Path) -> None:
+    """Replaces one file at a time, since other processes may be reading the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    hashes = {}
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=PARTIAL) as scratch:
+        generate(spec, Path(scratch))
+        for draft in [path for path in Path(scratch).rglob("*") if path.is_file()]:
+            name = draft.relative_to(scratch).as_posix()
+            hashes[name] = fingerprint(draft)
+            (folder / name).parent.mkdir(exist_ok=True)
+            draft.replace(folder / name)
+    write_json(folder / HASHES, hashes)
+
+
+def generate_data(
+    out: str | os.PathLike, *, size: str = "demo", seed: int = 0, scale: int = 1
+) -> None:
+    """Writes synthetic logs in MIND's format: `train/`, `test/` and a file of word vectors.
+
+    Args:
+        out: A new or empty folder.
+        size: "demo", or "small" and "large" for the sizes of MIND's releases.
+        seed: Another seed gives other logs.
+        scale: Multiplies the impressions and users.
+    """
+    require_choice("the size", size, SIZES)
+    if seed < 0 or scale < 1:
+        raise InputError("the seed must be 0 or more, and the scale 1 or more")
+    generate(SIZES[size].variant(seed, scale), Path(out).expanduser())
 
 
 def generate(spec: Spec, out: Path) -> None:
     """Writes `train/`, `test/` and a file of word vectors. The same spec gives the same bytes."""
-    if out.exists() and any(out.iterdir()):
+    if out.is_file() or (out.exists() and any(out.iterdir())):
         raise InputError(f"{out} is not empty; give a new folder")
     random = np.random.default_rng(spec.seed)
     news, audience = news_lines(spec, random), Audience(spec, random)
@@ -49,12 +93,10 @@ def generate(spec: Spec, out: Path) -> None:
     for name, (days, articles) in splits.items():
         folder = out / name
         folder.mkdir(parents=True)
-        _write(
-            folder / mind.SYNTHETIC_MARKER, [f"Synthetic data from nnr-jax, not MIND.\n{spec}\n"]
-        )
-        _write(folder / mind.NEWS, articles)
-        _write(folder / mind.ENTITY_VECTORS, entity_lines)
-        _write(folder / mind.BEHAVIORS, _behavior_lines(spec, audience, days, random))
+        _write(folder / SYNTHETIC_MARKER, [f"Synthetic data from nnr-jax, not MIND.\n{spec}\n"])
+        _write(folder / "news.tsv", articles)
+        _write(folder / ENTITY_VECTORS, entity_lines)
+        _write(folder / "behaviors.tsv", _behavior_lines(spec, audience, days, random))
     tokens, values = vectors(spec.words, spec.word_width, spec.topics, random)
     _write(out / WORD_VECTORS, _vector_lines(list(map(spell, tokens.tolist())), values, " ", "\n"))
 

@@ -1,0 +1,113 @@
+"""Reads the log or the articles at a path, through its reader and the cache."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nnr_jax.data.cache import cached
+from nnr_jax.data.columns import numeric_columns
+from nnr_jax.data.leaks import refuse_leaking_histories
+from nnr_jax.data.location import Location, fingerprint, on_disk
+from nnr_jax.data.log import CONTEXT_VECTORS, ENTITY_VECTORS, Log
+from nnr_jax.data.origin import Origin
+from nnr_jax.data.readers import frames
+from nnr_jax.data.readers.article_ids import ArticleIds
+from nnr_jax.data.readers.articles import catalogue_of, parse_articles
+from nnr_jax.data.readers.blocks import as_series, blocks_of, concatenate
+from nnr_jax.data.readers.grouping import by_impression
+from nnr_jax.data.readers.impressions import parse_impressions, with_impressions
+from nnr_jax.data.readers.mind import SYNTHETIC_MARKER
+from nnr_jax.data.readers.names import ARTICLE_NAMES, with_standard_names
+from nnr_jax.data.readers.parquet import read_parquet
+from nnr_jax.data.readers.protocol import ParseOptions
+from nnr_jax.data.readers.registry import Match, find_articles, find_log
+from nnr_jax.errors import InputError
+
+# The roles of files that no table of articles depends on.
+LOG_ROLES = ("impressions", "histories")
+
+
+def read_log(path: Path, options: ParseOptions, *, need_labels: bool = True) -> Log:
+    """The log in a folder or zip, with all its articles."""
+    match = find_log(path)
+    catalogue, files = _catalogue(match), match.files
+    origin = Origin(str(files["impressions"]))
+
+    def parse() -> pa.Table:
+        ids = pa.array(catalogue.articles["id"].to_numpy(object), pa.string())
+        articles = ArticleIds(ids, Origin(files["articles"].name))
+        blocks = by_impression(blocks_of(match.reader.impressions(files), origin))
+        history_origin = Origin(str(files.get("histories", origin)))
+        histories = blocks_of(match.reader.histories(files), history_origin)
+        return parse_impressions(blocks, origin, articles, options, histories)
+
+    table = _cached(match, files, (options.history_length, options.drop_missing), parse)
+    log = with_impressions(catalogue, table, origin, need_labels)
+    if not log.has_own_histories:
+        raise InputError(
+            f"{origin} needs a column 'history'; to build histories from the log's own clicks, "
+            "load it with from_frames"
+        )
+    if need_labels:
+        refuse_leaking_histories(log)
+    return log
+
+
+def read_articles(articles: Path | pd.DataFrame) -> Log:
+    """The articles of a folder, a zip or a frame, as a log without impressions."""
+    if isinstance(articles, pd.DataFrame):
+        return frames.read_articles(articles)
+    return _catalogue(find_articles(articles))
+
+
+def fingerprints(path: Path) -> dict[str, str]:
+    """The SHA-256 of each file of a log, by its name."""
+    return {file.name: fingerprint(file) for file in find_log(path).files.values()}
+
+
+def input_files(path: Path) -> list[Path]:
+    """The files on disk that a log is read from."""
+    match = find_log(path)
+    beside = (match.folder / name for name in (ENTITY_VECTORS, CONTEXT_VECTORS, SYNTHETIC_MARKER))
+    files = [*match.files.values(), *(file for file in beside if file.is_file())]
+    return list(dict.fromkeys(map(on_disk, files)))
+
+
+def _catalogue(match: Match) -> Log:
+    files, origin = match.files, Origin(str(match.files["articles"]))
+    roles = [role for role, file in files.items() if role not in LOG_ROLES and file.is_file()]
+
+    def parse() -> pa.Table:
+        return parse_articles(blocks_of(match.reader.articles(files), origin), origin)
+
+    log = catalogue_of(_cached(match, roles, "articles", parse), origin)
+    more = _read_columns(files["columns"], log.articles["id"]) if "columns" in roles else {}
+    return dataclasses.replace(
+        log,
+        columns=log.columns | more,
+        folders=(match.folder,),
+        submission_name=match.reader.submission_name,
+        synthetic=(match.folder / SYNTHETIC_MARKER).is_file(),
+    )
+
+
+def _cached(
+    match: Match, roles: Iterable[str], settings: object, parse: Callable[[], pa.Table]
+) -> pa.Table:
+    if match.version is None:
+        return parse()
+    files = [match.files[role] for role in roles]
+    return cached(files, (match.version, [file.name for file in files], settings), parse)
+
+
+def _read_columns(path: Location, ids: pd.Series) -> dict[str, np.ndarray]:
+    """The numeric columns of a Parquet file with a column `id`, in the order of these ids."""
+    block = with_standard_names(concatenate(list(read_parquet(path))), {"id": ARTICLE_NAMES["id"]})
+    block.require(["id"])
+    table = pd.DataFrame({name: as_series(cells) for name, cells in block.columns.items()})
+    table = table.drop(columns="id").set_axis(block.ids("id").to_pandas())
+    return numeric_columns(table[~table.index.duplicated()].reindex(ids))
