@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from nnr_jax.errors import InputError, require_choice
+from nnr_jax.errors import InputError, LicenceError, require_choice
 from nnr_jax.files import cache_folder
 
 MIND_LICENCE = (
@@ -66,7 +66,7 @@ def download(name: str, *, accept_licence: bool = False) -> list[Path]:
     require_choice("the download", name, DOWNLOADS)
     wanted = DOWNLOADS[name]
     if wanted.licence and not accept_licence:
-        raise InputError(f"{wanted.licence} To accept them, add --accept-licence")
+        raise LicenceError(wanted.licence)
     paths = [wanted.path(role) for role in wanted.files]
     for path in paths:
         if not path.exists():

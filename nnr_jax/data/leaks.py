@@ -55,7 +55,11 @@ def _foretold(log: Log, least_excess: float) -> _Foretold | None:
         return None
     rows, users = _sample_users(log.impressions)
     sample = log.impressions.take(rows)
-    early, is_new = _early_candidates(sample, users, len(log.articles))
+    # Most logs are cleared by a bound that ignores the times.
+    clicked = pd.Index(_pairs(users, sample.candidates.where(sample.labels.values))).unique()
+    if clicked.isin(_pairs(users, sample.history)).sum() <= least_excess * len(clicked):
+        return None
+    early, is_new = _early_candidates(sample, users)
     labels = sample.labels.values
     clicks, non_clicks = early[is_new & labels], early[is_new & ~labels]
     if not clicks.any() or not len(non_clicks):
@@ -77,40 +81,37 @@ def _sample_users(impressions: Impressions) -> tuple[np.ndarray, np.ndarray]:
     return rows, users[rows]
 
 
-def _early_candidates(
-    impressions: Impressions, users: np.ndarray, articles: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _early_candidates(impressions: Impressions, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which candidates are in a history by then, and which the user has not clicked before."""
     seconds, shown = impressions.times.astype(np.int64), impressions.candidates
 
-    def pairs(owners: np.ndarray, lists: Ragged) -> np.ndarray:
-        return owners[lists.owners()] * articles + lists.values
-
     def came_earlier(lists: Ragged) -> np.ndarray:
-        first = pd.Series(seconds[lists.owners()]).groupby(pairs(users, lists), sort=False).min()
-        return first.reindex(pairs(users, shown)).to_numpy() < seconds[shown.owners()]
+        first = pd.Series(seconds[lists.owners()]).groupby(_pairs(users, lists), sort=False).min()
+        return first.reindex(_pairs(users, shown)).to_numpy() < seconds[shown.owners()]
 
     rows = np.arange(len(impressions))
-    in_own = pd.Index(pairs(rows, shown)).isin(pairs(rows, impressions.history))
+    in_own = pd.Index(_pairs(rows, shown)).isin(_pairs(rows, impressions.history))
     clicked_before = came_earlier(shown.where(impressions.labels.values))
     return in_own | came_earlier(impressions.history), ~clicked_before
 
 
+def _pairs(owners: np.ndarray, articles: Ragged) -> np.ndarray:
+    """One number for each pair of a row's owner and one of its articles."""
+    return (owners[articles.owners()] << 32) + articles.values
+
+
 def divided_impressions(one: Log, other: Log) -> np.ndarray:
     """The rows of `other` that belong to an impression of `one`, as after a split by rows."""
-    ours, theirs = one.impressions, other.impressions
-    if (
-        theirs.times.min() > ours.times.max() + LONGEST_IMPRESSION
-        or ours.times.min() > theirs.times.max() + LONGEST_IMPRESSION
-    ):
+    theirs = other.impressions
+    left, right = _visits(one.impressions, near=theirs), _visits(theirs, near=one.impressions)
+    if left.empty or right.empty:
         return np.zeros(0, int)
-    left, right = _visits(ours), _visits(theirs)
     visits = [pd.MultiIndex.from_frame(side[["user", "time"]]) for side in (left, right)]
     simultaneous = right["row"][visits[1].isin(visits[0])].to_numpy()
     if not (one.has_own_ids and other.has_own_ids):
         return simultaneous
     # Ids may have been given after the split. Then most times agree to the second.
-    if len(simultaneous) > len(right) / 2 and (theirs.times.astype(np.int64) % 60).any():
+    if len(simultaneous) > len(theirs) / 2 and (theirs.times.astype(np.int64) % 60).any():
         return simultaneous
     nearest = pd.merge_asof(
         right,
@@ -123,11 +124,14 @@ def divided_impressions(one: Log, other: Log) -> np.ndarray:
     return nearest["row_x"][nearest["row_y"].notna()].to_numpy()
 
 
-def _visits(impressions: Impressions) -> pd.DataFrame:
+def _visits(impressions: Impressions, near: Impressions) -> pd.DataFrame:
+    """The user, id and time of the impressions in or about the period of `near`, by time."""
+    start, end = near.times.min() - LONGEST_IMPRESSION, near.times.max() + LONGEST_IMPRESSION
+    rows = np.flatnonzero((start <= impressions.times) & (impressions.times <= end))
     columns = {
-        "row": np.arange(len(impressions)),
-        "user": impressions.users.to_pandas(),
-        "id": impressions.ids.to_pandas(),
-        "time": impressions.times,
+        "row": rows,
+        "user": impressions.users.take(rows).to_pandas(),
+        "id": impressions.ids.take(rows).to_pandas(),
+        "time": impressions.times[rows],
     }
     return pd.DataFrame(columns).sort_values("time", kind="stable")

@@ -102,7 +102,7 @@ def open_bytes(path: Location) -> Iterator[IO[bytes]]:
             "or pack its files as a zip"
         )
     with _explaining_damage(path), path.open("rb") as raw:
-        file: Any = io.BufferedReader(raw, 1 << 20)  # type: ignore[type-var]
+        file: Any = io.BufferedReader(raw, 1 << 20)
         if file.peek().startswith(LFS_POINTER):
             raise InputError(f"{path}, line 1: a Git LFS pointer, not the data; run `git lfs pull`")
         decompress = DECOMPRESSORS.get(PurePath(path.name).suffix.lower())

@@ -12,7 +12,12 @@ from nnr_jax.data.columns import numeric_columns
 from nnr_jax.data.log import Log
 from nnr_jax.data.origin import Origin
 from nnr_jax.data.readers.blocks import Block, Column, as_series, concatenate
-from nnr_jax.data.readers.entities import entities_from_arrow, entities_to_arrow, parse_entities
+from nnr_jax.data.readers.entities import (
+    entities_from_arrow,
+    entities_to_arrow,
+    parse_entities,
+    without_garbage_collection,
+)
 from nnr_jax.data.readers.names import ARTICLE_NAMES, with_standard_names
 from nnr_jax.data.tables import Impressions
 from nnr_jax.data.text import Entity, as_text
@@ -23,6 +28,7 @@ TEXT_COLUMNS = ("id", "category", "subcategory", "title", "abstract", "url")
 ENTITY_COLUMNS = {"title_entities": "title", "abstract_entities": "abstract"}
 
 
+@without_garbage_collection()
 def parse_articles(blocks: Iterable[Block], origin: Origin) -> pa.Table:
     """A row for each distinct article: its texts, its entities and then its numeric columns."""
     if not (parts := list(blocks)):
@@ -46,6 +52,7 @@ def parse_articles(blocks: Iterable[Block], origin: Origin) -> pa.Table:
     return table
 
 
+@without_garbage_collection()
 def catalogue_of(table: pa.Table, origin: Origin) -> Log:
     """What `parse_articles` gave, as a log without impressions."""
     articles = table.select(TEXT_COLUMNS).to_pandas()

@@ -26,12 +26,9 @@ class Block:
 
     @classmethod
     def of_frame(cls, origin: Origin, frame: pd.DataFrame, start: int = 0) -> "Block":
-        """A frame's columns, and those levels of its index that have a name."""
         if len(repeated := frame.columns[frame.columns.duplicated()]):
             raise InputError(f"{origin} has two columns named {repeated[0]!r}")
-        levels = [name for name in frame.index.names if name is not None and name not in frame]
-        frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
-        columns = {str(name): cells for name, cells in frame.items()}
+        columns = {str(name): cells for name, cells in frame.reset_index(drop=True).items()}
         return cls(origin, start + np.arange(len(frame)), columns)
 
     def __len__(self) -> int:

@@ -62,7 +62,7 @@ class EbnerdReader(Reader):
             "histories": folder / "history.parquet",
         }
 
-    def articles(self, files: Files) -> Table:
+    def articles(self, files: Files) -> Iterator[Block]:
         names = ARTICLES | {name: name for name in MORE_ABOUT_ARTICLES}
         for block in _read(files["articles"], names, required=("article_id", "title")):
             columns = dict(block.columns)

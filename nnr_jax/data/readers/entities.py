@@ -1,10 +1,12 @@
 """Reads the cells that list a text's entities, and keeps them in Arrow's form for the cache."""
 
 import ast
+import contextlib
+import gc
 import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,18 @@ def _entity(listed: Any, text: str) -> Entity:
         raise ValueError(f"expected a name or a mapping, not {listed!r}")
     name = str(listed)
     return Entity(name, 1.0, mentions(name, text) or (UNPLACED,), (name,))
+
+
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Pauses the collector, which would take most of the time of making so many small tuples."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def entities_to_arrow(cells: Sequence[tuple[Entity, ...]]) -> pa.Array:

@@ -17,6 +17,7 @@ from nnr_jax.data.readers.blocks import Block, as_lists, blocks_of, is_missing
 from nnr_jax.data.readers.frame_hashes import hash_articles, hash_impressions
 from nnr_jax.data.readers.grouping import by_impression
 from nnr_jax.data.readers.impressions import parse_impressions, with_impressions
+from nnr_jax.data.readers.names import ARTICLE_NAMES, SHOWN_NAMES, meaning_of
 from nnr_jax.data.readers.protocol import ParseOptions
 from nnr_jax.errors import InputError
 from nnr_jax.notes import note
@@ -27,13 +28,15 @@ LIST_COLUMNS = ("history", "candidates", "labels", "clicked_ids")
 
 def read_articles(articles: pd.DataFrame) -> Log:
     """A frame of articles, as a log without impressions."""
-    return catalogue_of(parse_articles(blocks_of(articles, ARTICLES), ARTICLES), ARTICLES)
+    blocks = blocks_of(_with_index(articles, ARTICLE_NAMES), ARTICLES)
+    return catalogue_of(parse_articles(blocks, ARTICLES), ARTICLES)
 
 
 class LogFrames:
     """The content of the frames of each split. It is a copy, so later edits change nothing."""
 
     def __init__(self, articles: pd.DataFrame, logs: Mapping[str, pd.DataFrame]) -> None:
+        articles = _with_index(articles, ARTICLE_NAMES)
         self._catalogue = read_articles(articles)
         self._blocks = {name: _copied(Origin.frame(name), log) for name, log in logs.items()}
         self._tables: dict[tuple, dict[str, pa.Table]] = {}
@@ -98,10 +101,17 @@ def _copied(origin: Origin, frame: pd.DataFrame) -> Block:
     """A row for each impression, with nothing that an edit of the frame could reach."""
     if frame.empty:
         raise InputError(f"{origin} is empty")
-    (block,) = by_impression(blocks_of(frame.copy(), origin))
+    (block,) = by_impression(blocks_of(_with_index(frame, SHOWN_NAMES).copy(), origin))
     block.require_filled(["user", "time", "candidates"])
     lists = {name: as_lists(block.columns[name]) for name in LIST_COLUMNS if name in block.columns}
     # A blank text is an impression without candidates, as in MIND's files, and not a gap.
     if is_missing(shown := lists["candidates"]).any():
         lists["candidates"] = shown.fill_null(pa.scalar([], shown.type))
     return dataclasses.replace(block, columns=block.columns | lists)
+
+
+def _with_index(frame: pd.DataFrame, patterns: Mapping[str, str]) -> pd.DataFrame:
+    """The frame, with the levels of its index that stand for a column that it lacks as columns."""
+    lacking = set(patterns) - {meaning_of(str(name), patterns) for name in frame}
+    levels = [name for name in frame.index.names if meaning_of(str(name), patterns) in lacking]
+    return frame.reset_index(levels) if levels else frame

@@ -60,7 +60,7 @@ def log_names(given: Collection[str]) -> dict[str, str]:
 
 def with_standard_names(block: Block, patterns: Mapping[str, str]) -> Block:
     """The block with its columns renamed. A column that has the standard name keeps it."""
-    renamed = {}
+    renamed: dict[str, str] = {}
     for column in [column for column in patterns if column not in block.columns]:
         names = [name for name in block.columns if meaning_of(name, patterns) == column]
         names = [name for name in names if name.strip().lower() == column] or names

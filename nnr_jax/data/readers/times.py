@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nnr_jax.data.readers.blocks import Block, as_series
 from nnr_jax.data.text import as_text
@@ -28,8 +29,9 @@ def parse_times(block: Block) -> np.ndarray:
         raise InputError(
             f"{block.origin}: the times are bare numbers; convert them with pandas.to_datetime"
         )
-    rows, texts = pd.factorize(as_text(cells).to_pandas())
-    return _parse_texts(block, texts.str.split().str.join(" "), rows)
+    coded = as_text(block.columns["time"]).dictionary_encode()
+    texts = pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(coded.dictionary)), " ")
+    return _parse_texts(block, pd.Index(texts.to_pandas()), coded.indices.to_numpy())
 
 
 def _parse_texts(block: Block, texts: pd.Index, rows: np.ndarray) -> np.ndarray:
