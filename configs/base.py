@@ -1,11 +1,13 @@
 """Every setting, at the paper's value for MINDsmall. docs/configs.md explains them."""
 
-from ml_collections import ConfigDict
 from ml_collections.config_dict import FieldReference, placeholder
 
+from nnr_jax.models import RECIPES
+from nnr_jax.runs.config.config import Config
 
-def get_config() -> ConfigDict:
-    config = ConfigDict()
+
+def get_config() -> Config:
+    config = Config()
     config.model = "nrms"
     config.fusion = "early"
     config.objective = FieldReference("ce", object)  # or a function
@@ -16,14 +18,17 @@ def get_config() -> ConfigDict:
     config.metrics = ()  # functions, measured beside the official metrics
     config.top_k = (5, 10)  # where diversity, personalisation, novelty and coverage are measured
 
-    config.data = data = ConfigDict()
+    config.data = data = Config()
     data.train = placeholder(object)  # a folder or zip, or a tuple of them
     data.valid = placeholder(str)  # the last day of `train`
     data.test = placeholder(str)
-    data.word_vectors = "auto"  # downloaded GloVe, if there is any
+    data.word_vectors = "auto"  # downloaded GloVe, or the synthetic data's own
     data.synthetic = placeholder(str)  # a size of the built-in data, used while `train` is unset
     data.dataset = "mind-small"  # the download to use while `train` and `synthetic` are unset
     data.drop_missing = False
+    data.set_derived("holdout", "auto")  # how `valid` is cut from `train`
+    data.set_derived("split_unspaced", True)  # splits scripts without spaces, such as Chinese
+    data.set_derived("fold_case", True)  # "rain" may take the vector of "Rain"
     data.history_length = 50
     data.title_length = 30
     data.abstract_length = 50
@@ -31,43 +36,22 @@ def get_config() -> ConfigDict:
     data.entity_confidence = 0.5
     data.entity_count = 2.0
 
-    # What is left unset here is as in the model's recipe.
-    config.news = news = ConfigDict()
-    news.encoder = placeholder(object)  # a model's name, or a Linen module
-    news.views = placeholder(tuple)
-    news.width = placeholder(int)
-    news.heads = placeholder(int)
-    news.window = placeholder(int)
-    news.query_width = placeholder(int)
-    news.category_width = placeholder(int)
-    news.user_width = placeholder(int)
-    news.dropout = placeholder(float)
-    news.layers = placeholder(int)
-    news.topic_weight = placeholder(float)
+    # The encoders' fields, such as `width` and `dropout`. Unset, they are as in the model's file.
+    config.news = Config({key: placeholder(kind) for key, kind in part_keys("news").items()})
+    config.user = Config({key: placeholder(kind) for key, kind in part_keys("user").items()})
+    config.news.encoder = placeholder(object)  # a model's name, or a Linen module
+    config.user.encoder = placeholder(object)
+    config.user.scorer = placeholder(object)
 
-    config.language_model = language_model = ConfigDict()
+    config.language_model = language_model = Config()
     language_model.name = placeholder(str)  # on the Hugging Face hub, or a folder; reads the titles
     language_model.tuned_layers = placeholder(object)  # 0, how many from the top, or "all"
-    language_model.pooling = placeholder(str)  # "mean" or "first"
+    language_model.pooling = placeholder(str)  # "mean", "first" or "max"; the model's own
     language_model.fingerprint = placeholder(str)  # filled in from its files
 
-    config.user = user = ConfigDict()
-    user.encoder = placeholder(object)
-    user.scorer = placeholder(object)
-    user.heads = placeholder(int)
-    user.query_width = placeholder(int)
-    user.hidden_width = placeholder(int)
-    user.user_width = placeholder(int)
-    user.recent = placeholder(int)
-    user.dropout = placeholder(float)
-    user.layers = placeholder(int)
-    user.interests = placeholder(int)
-    user.category_width = placeholder(int)
-    user.disagreement_weight = placeholder(float)
-
-    config.train = train = ConfigDict()
+    config.train = train = Config()
     train.epochs = 25
-    train.batch_size = 512
+    train.set_derived("batch_size", RECIPES[config.model].batch_size)  # each model's own
     train.learning_rate = 1e-4
     train.negatives = 4
     train.optimizer = FieldReference("adam", object)  # or any of optax's
@@ -83,12 +67,23 @@ def get_config() -> ConfigDict:
     train.checkpoint_minutes = 10.0
     train.refit = False
 
-    config.batching = batching = ConfigDict()
+    config.batching = batching = Config()
     batching.title_groups = (7, 9, 11, 13, 15, 18, 22)
     batching.history_groups = (8, 16, 32)
 
-    config.compare = compare = ConfigDict()
+    config.compare = compare = Config()
     compare.metric = "auc"
     compare.margin = 0.005
     compare.error_rate = 0.05
     return config
+
+
+def part_keys(section: str) -> dict[str, type]:
+    """The settings of the shipped encoders of a section, "news" or "user", with their types."""
+    parts = [getattr(recipe, section) for recipe in RECIPES.values()]
+    return {
+        name: object if value is None else type(value)
+        for part in parts
+        for name, value in part.settings.items()
+        if isinstance(value, int | float | str | tuple | None)
+    }

@@ -4,9 +4,11 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 from nnr_jax.configs import base
 
+from nnr_jax.runs.config.config import Config
 
-def get_config() -> ConfigDict:
-    config = ConfigDict()
+
+def get_config() -> Config:
+    config = Config()
     config.base = base.get_config()
     config.base.train.batch_size = placeholder(int)  # each model's own
     config.models = ("npa", "naml", "nrms", "lstur_ini", "lstur_con")

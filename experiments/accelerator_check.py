@@ -13,6 +13,8 @@ import pandas as pd
 from benchmark import MODELS
 from speed.journal import Journal
 
+from nnr_jax.models import RECIPES
+
 EPOCHS, OBJECTIVES = 25, 2
 # Enough to learn the demo data, on which precisions are compared.
 LEARNING = {"data.synthetic": "demo", "seeds": (0, 1, 2), "train.epochs": 3}
@@ -24,11 +26,11 @@ TOLERANCE = 0.01
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the measurements")
-    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
+    parser.add_argument("--models", nargs="+", default=list(RECIPES), choices=list(RECIPES))
     parser.add_argument("--minutes", type=float, default=5, help="start nothing after this")
     parser.add_argument("--set", nargs="+", default=(), metavar="KEY=VALUE", help="other settings")
     given = parser.parse_args()
-    journal, own = Journal(given.out, given.minutes), dict(it.split("=", 1) for it in given.set)
+    journal, own = Journal(given.out, given.minutes), dict(pair.split("=", 1) for pair in given.set)
     print(journal.measure("ours.machine")["name"])
 
     def settings(fusion: str) -> dict:
@@ -54,7 +56,8 @@ def main() -> None:
     # The timed run had two epochs, and all of the compiling, saving and testing.
     times["projected_s"] = OBJECTIVES * (times["run_s"] + (EPOCHS - 2) * with_validation)
     print(times.round(2).to_string())
-    print(f"Table 2, projected from these: {times['projected_s'].sum() / 3600:.2f} h (target: 2 h)")
+    hours = times["projected_s"][times.index.isin(MODELS, level=0)].sum() / 3600
+    print(f"Table 2, projected from its models among these: {hours:.2f} h (target: 2 h)")
 
     def auc(model: str, precision: str) -> float:
         chosen = {**LEARNING, **ONE_GROUP, **own, "precision": precision}
@@ -62,7 +65,7 @@ def main() -> None:
 
     precisions = ("fp32", "bf16", "fp16")
     aucs = pd.DataFrame(
-        {it: {model: auc(model, it) for model in given.models} for it in precisions}
+        {name: {model: auc(model, name) for model in given.models} for name in precisions}
     )
     aucs["as good"] = aucs[["bf16", "fp16"]].min(axis=1, skipna=False) >= aucs["fp32"] - TOLERANCE
     print(f"Validation AUC by precision (target: within {TOLERANCE} of fp32)\n{aucs.round(4)}")

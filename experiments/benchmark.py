@@ -15,11 +15,14 @@ from pathlib import Path
 import pandas as pd
 from speed.journal import Journal
 
-MODELS = ("npa", "naml", "nrms", "lstur_ini", "lstur_con", "cennewsrec", "mins", "dkn", "caum")
-# Those that the paper does not have, with the config and the settings of each.
+from nnr_jax.models import RECIPES
+
+# The models of Iana et al. (2023).
+MODELS = tuple(name for name, recipe in RECIPES.items() if recipe.scl_temperatures)
+# The others, with the config and the settings of each.
 TOP_TWO = {"language_model.tuned_layers": 2, "train.batch_size": 512}
 LATER: dict[str, tuple[str, dict]] = {
-    name: (name, {}) for name in ("tanr", "miner", "fastformer", "minilm")
+    name: (name, {}) for name in (*RECIPES, "minilm") if name not in MODELS
 }
 LATER["minilm_top2"] = ("minilm", TOP_TWO)
 # Under late fusion, each of these is the other.
@@ -67,7 +70,8 @@ def main() -> None:
             row["useful"] = row.pop("useful_flops") * row["train"] / machine["flops"]
         if with_baseline:
             row |= {
-                f"torch_{key}": it for key, it in journal.measure("baseline.case", *case).items()
+                f"torch_{key}": value
+                for key, value in journal.measure("baseline.case", *case).items()
             }
         rows[model, fusion] = row
         print(f"timed {model}, {fusion} fusion", flush=True)

@@ -24,7 +24,7 @@ def count(fusion: str) -> pd.DataFrame:
         for model in study.models
     }
     return pd.DataFrame(
-        {name: nnr_jax.prepare(it, data).parameters for name, it in configs.items()}
+        {name: nnr_jax.prepare(config, data).parameters for name, config in configs.items()}
     ).T
 
 

@@ -1,36 +1,72 @@
-from .api.contract import check
-from .api.loading import from_frames, load_data
-from .api.pure import encode_news, encode_users, init, loss, score, step
-from .api.runs import Run, load_run, train
-from .api.setup import Setup, prepare
-from .api.studies import compare, report, study
-from .config.loading import load_config
+from . import models
+from .data.data import Data, from_frames
+from .data.download import download
+from .data.readers import Reader, register_reader
+from .data.synthetic import generate_data
 from .errors import InputError
-from .models.layers import AdditiveAttention, Convolution, Gru, Pool, SelfAttention
-from .trained import evaluate, predict
+from .evaluation.results import Results
+from .models.attention import AdditiveAttention, Pool, SelfAttention
+from .models.base import NewsEncoder, Scorer, UserEncoder
+from .models.layers import Convolution, Gru
+from .runs.applying import evaluate, predict
+from .runs.config.loading import load_config
+from .runs.contract import check
+from .runs.explanation import Explanation
+from .runs.inputs import load_data
+from .runs.pure import encode_news, encode_users, score
+from .runs.ranker import Ranker
+from .runs.resuming import default_workdir
+from .runs.run import Run, load_run
+from .runs.setup import Setup, prepare
+from .runs.train import train
+from .studies.compare import compare
+from .studies.reporting.report import Report, report
+from .studies.run import plan_study, study
+from .studies.statistics import Difference
+from .training.hosts import join_hosts
+from .training.step import init, loss, step
+
+__version__: str
 
 __all__ = [
     "AdditiveAttention",
     "Convolution",
+    "Data",
+    "Difference",
+    "Explanation",
     "Gru",
     "InputError",
+    "NewsEncoder",
     "Pool",
+    "Ranker",
+    "Reader",
+    "Report",
+    "Results",
     "Run",
+    "Scorer",
     "SelfAttention",
     "Setup",
+    "UserEncoder",
     "check",
     "compare",
+    "default_workdir",
+    "download",
     "encode_news",
     "encode_users",
     "evaluate",
     "from_frames",
+    "generate_data",
     "init",
+    "join_hosts",
     "load_config",
     "load_data",
     "load_run",
     "loss",
+    "models",
+    "plan_study",
     "predict",
     "prepare",
+    "register_reader",
     "report",
     "score",
     "step",

@@ -1,41 +1,25 @@
-"""What each subcommand does. Each imports what it needs, so that `--help` is instant."""
+"""What each subcommand does, through the public calls of `nnr_jax`. Each gives its exit status."""
 
 import argparse
-import hashlib
 import sys
 from pathlib import Path
 from typing import Any
 
 import nnr_jax
-from nnr_jax.errors import InputError, require_choice
-from nnr_jax.files import write_json
-
-
-def _start(arguments: argparse.Namespace) -> tuple[Any, str | Path]:
-    """The config and the workdir, once any other hosts have joined."""
-    if arguments.coordinator:
-        from nnr_jax.training.hosts import join
-
-        join(arguments.coordinator, arguments.process)
-    elif arguments.process:
-        raise InputError("--process needs --coordinator")
-    config = nnr_jax.load_config(arguments.config, arguments.overrides)
-    return config, arguments.workdir or _default_workdir(arguments)
+from nnr_jax.errors import LicenceError
 
 
 def train_command(arguments: argparse.Namespace) -> int:
-    config, workdir = _start(arguments)
-    return int(not nnr_jax.train(config, workdir).survivors)
+    config, workdir = _config_and_workdir(arguments)
+    return 0 if nnr_jax.train(config, workdir).survivors else 1
 
 
 def study_command(arguments: argparse.Namespace) -> int:
-    config, workdir = _start(arguments)
+    config, workdir = _config_and_workdir(arguments)
     if arguments.plan:
-        from nnr_jax.api.studies import show_plan
-
-        show_plan(config, workdir, arguments.shard)
+        print(nnr_jax.plan_study(config, workdir, shard=arguments.shard))
         return 0
-    return int(bool(nnr_jax.study(config, workdir, shard=arguments.shard).failed))
+    return 1 if nnr_jax.study(config, workdir, shard=arguments.shard).failed else 0
 
 
 def report_command(arguments: argparse.Namespace) -> int:
@@ -44,41 +28,10 @@ def report_command(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _default_workdir(arguments: argparse.Namespace) -> Path:
-    """The same command gives the same folder, and so resumes."""
-    from nnr_jax.storage.claim import SAME_RUN
-
-    def extends(key: str) -> bool:
-        if arguments.name == "train":
-            return key in SAME_RUN
-        return not key.startswith("base.") or key.removeprefix("base.") in (*SAME_RUN, "seeds")
-
-    source, colon, variant = Path(arguments.config).name.partition(":")
-    name = Path(source).stem + "-" * bool(colon) + variant
-    if changes := sorted(item for item in arguments.overrides.items() if not extends(item[0])):
-        name += "-" + hashlib.sha256(repr(changes).encode()).hexdigest()[:8]
-    return Path("runs", name)
-
-
-def _reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "word_vectors": arguments.word_vectors,
-        "language_model": arguments.language_model,
-        "drop_missing": arguments.drop_missing,
-        "parts": nnr_jax.load_config(arguments.parts) if arguments.parts else (),
-    }
-
-
 def evaluate_command(arguments: argparse.Namespace) -> int:
-    out, workdir = arguments.out, Path(arguments.workdir)
-    if out and out.resolve() in [
-        (workdir / f"{n}.json").resolve() for n in ("run", "config", "context", "results")
-    ]:
-        raise InputError(f"{out} belongs to the run; give another --out")
-    results = nnr_jax.evaluate(workdir, arguments.data, **_reading_options(arguments))
-    if out:
-        write_json(out, results.to_json())
-    return int(not results.survivors)
+    options = _reading_options(arguments)
+    results = nnr_jax.evaluate(arguments.workdir, arguments.data, out=arguments.out, **options)
+    return 0 if results.survivors else 1
 
 
 def predict_command(arguments: argparse.Namespace) -> int:
@@ -88,22 +41,41 @@ def predict_command(arguments: argparse.Namespace) -> int:
 
 
 def download_command(arguments: argparse.Namespace) -> int:
-    from nnr_jax.data.download import DATASETS, MIND_LICENCE, download
-
-    accepted = arguments.accept_licence
-    if arguments.source in DATASETS and not accepted and sys.stdin.isatty():
-        accepted = input(f"{MIND_LICENCE}\nDo you accept them? [y/N] ").lower() in ("y", "yes")
-    for path in download(arguments.source, accept_licence=accepted):
-        print(path)
+    try:
+        paths = nnr_jax.download(arguments.source, accept_licence=arguments.accept_licence)
+    except LicenceError as error:
+        question = f"{error.licence}\nDo you accept them? [y/N] "
+        if not (sys.stdin.isatty() and input(question).lower() in ("y", "yes")):
+            raise
+        paths = nnr_jax.download(arguments.source, accept_licence=True)
+    print(*paths, sep="\n")
     return 0
 
 
 def generate_command(arguments: argparse.Namespace) -> int:
-    from nnr_jax.data.synthetic import SIZES, generate
-
-    require_choice("--size", arguments.size, SIZES)
-    if arguments.seed < 0 or arguments.scale < 1:
-        raise InputError("--seed must be 0 or more, and --scale 1 or more")
-    generate(SIZES[arguments.size].variant(arguments.seed, arguments.scale), arguments.out)
+    nnr_jax.generate_data(
+        arguments.out, size=arguments.size, seed=arguments.seed, scale=arguments.scale
+    )
     print(f"Wrote synthetic data to {arguments.out}")
     return 0
+
+
+def _config_and_workdir(arguments: argparse.Namespace) -> tuple[Any, str | Path]:
+    """The config and the workdir, once any other hosts have joined."""
+    if arguments.coordinator:
+        nnr_jax.join_hosts(arguments.coordinator, arguments.process)
+    elif arguments.process:
+        raise nnr_jax.InputError("--process needs --coordinator")
+    config = nnr_jax.load_config(arguments.config, arguments.overrides)
+    return config, arguments.workdir or nnr_jax.default_workdir(
+        arguments.config, arguments.overrides
+    )
+
+
+def _reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "word_vectors": arguments.word_vectors,
+        "language_model": arguments.language_model,
+        "drop_missing": arguments.drop_missing,
+        "parts": arguments.parts or (),
+    }

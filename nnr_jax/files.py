@@ -1,4 +1,4 @@
-"""Writes that either happen whole or not at all."""
+"""Writing files whole or not at all, and reading them back."""
 
 import contextlib
 import json
@@ -17,6 +17,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def cache_folder() -> Path:
+    """Where downloads, parsed files and compiled programs are kept."""
     return Path(os.environ.get("NNR_JAX_CACHE") or platformdirs.user_cache_dir("nnr-jax"))
 
 
@@ -39,7 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def as_text(cell: Any) -> Any:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """A cell that a spreadsheet shows as text: an apostrophe keeps it from running as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
@@ -49,7 +50,17 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    try:
+    with reading(path):
         return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error})") from None
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns any fault in reading a file that nnr-jax wrote into one line that names the file."""
+    try:
+        yield
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError) as error:
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise InputError(f"{path} is damaged ({cause}); restore it from a copy") from error

@@ -23,8 +23,8 @@ def cross_entropy(
     scores: Scores, labels: Marks, *, mask: Marks, temperature: ArrayLike = 1
 ) -> Loss:
     """-log softmax(s / τ) of each click among its own negatives, averaged over all clicks."""
-    surprise = _surprise(scores, mask, temperature, axis=2)
-    return _mean(surprise, labels & mask)
+    nll = _nll(scores, mask, temperature, axis=2)
+    return _mean(nll, labels & mask)
 
 
 def supervised_contrastive(
@@ -36,8 +36,8 @@ def supervised_contrastive(
     as the anchor).
     """
     clicks = labels & mask
-    surprise = _surprise(scores, mask, temperature, axis=(1, 2))
-    return _mean(_mean(surprise, clicks, axis=(1, 2)), clicks.any(axis=(1, 2)))
+    nll = _nll(scores, mask, temperature, axis=(1, 2))
+    return _mean(_mean(nll, clicks, axis=(1, 2)), clicks.any(axis=(1, 2)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +75,10 @@ def _logits(scores: Scores, mask: Marks, temperature: ArrayLike, padding: float)
     return jnp.where(mask, scores.astype(jnp.float32) / temperature, padding)
 
 
-def _surprise(
+def _nll(
     scores: Scores, mask: Marks, temperature: ArrayLike, axis: int | tuple[int, ...]
 ) -> Scores:
+    """Each candidate's negative log-likelihood under a softmax over these axes."""
     return -jax.nn.log_softmax(_logits(scores, mask, temperature, padding=-1e30), axis=axis)
 
 

@@ -1,16 +1,30 @@
+import importlib.metadata
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
-import jax
 import pytest
 
-# Tests spend most of their time compiling tiny programs.
-jax.config.update("jax_disable_most_optimizations", True)
-jax.config.update("jax_numpy_rank_promotion", "raise")
+# Set before JAX is imported, and inherited by the processes that tests start. Tests spend most of
+# their time compiling tiny programs, so all share a cache. On a GPU, each worker would claim it.
+os.environ |= {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_COMPILATION_CACHE_DIR": str(Path(__file__).parents[1] / ".jax_cache"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+}
+# These halve the compile time again. XLA aborts on a flag that its version does not know.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] = (
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 
 def pytest_configure(config):
+    import jax
+
+    jax.config.update("jax_numpy_rank_promotion", "raise")
     os.environ["NNR_JAX_CACHE"] = cache = tempfile.mkdtemp(prefix="nnr-jax-tests-")
     config.add_cleanup(lambda: shutil.rmtree(cache))
 
@@ -25,3 +39,12 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="module")
+def keeping_compiled_steps():
+    """A study frees its compiled programs as it goes. Tests would only compile them again."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("training.replicas", "evaluation.evaluator"):
+            patch.setattr(f"nnr_jax.{module}.forget_compiled", lambda: None)
+        yield

@@ -26,14 +26,14 @@ def write(path, columns):
 def converted(source, split, labelled=True):
     """A MIND folder in EB-NeRD's layout. Each impression is a user, with its own history."""
     read = {"sep": "\t", "header": None, "quoting": 3, "keep_default_na": False}
-    news, log = (pd.read_csv(source / f"{it}.tsv", **read) for it in ("news", "behaviors"))
+    news, log = (pd.read_csv(source / f"{name}.tsv", **read) for name in ("news", "behaviors"))
     articles = {
         "article_id": news[0].str[1:].astype(int),
         "title": news[3],
         "category_str": news[1],
     }
     write(split.parent / "articles.parquet", articles)
-    clicks = [[int(it[1:]) for it in row.split()] for row in log[3]]
+    clicks = [[int(word[1:]) for word in row.split()] for row in log[3]]
     times = [[datetime.datetime(2019, 1, 1)] * len(row) for row in clicks]
     write(
         split / "history.parquet",
@@ -46,7 +46,7 @@ def converted(source, split, labelled=True):
         ),
     )
     shown, clicked = (
-        [[int(it[1:-2]) for it in row.split() if it[-1] in labels] for row in log[4]]
+        [[int(word[1:-2]) for word in row.split() if word[-1] in labels] for row in log[4]]
         for labels in ("01", "1")
     )
     times = pd.to_datetime(log[2], format="%m/%d/%Y %I:%M:%S %p")

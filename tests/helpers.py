@@ -7,17 +7,18 @@ import json
 import jax
 import numpy as np
 
-from nnr_jax.batching.chunks import Chunks
-from nnr_jax.batching.sampler import Sampler
-from nnr_jax.config import resolving
-from nnr_jax.config.loading import flatten, load_config
+import nnr_jax
+from nnr_jax import load_config, notes
+from nnr_jax.batching.evaluation import Chunks
+from nnr_jax.batching.training import Sampler
 from nnr_jax.data import synthetic
-from nnr_jax.data.dataset import load_dataset
-from nnr_jax.data.mind import read_folder
+from nnr_jax.data.encoding import encode_splits
+from nnr_jax.data.pair_features import pair_features
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.split import split
-from nnr_jax.evaluation import score_log
-from nnr_jax.models.build import init_params
+from nnr_jax.data.readers import ParseOptions, read_log
+from nnr_jax.evaluation.evaluator import score_log
+from nnr_jax.models.build import NOTHING_PRETRAINED, init_params
+from nnr_jax.runs.config.config import asked_values
 
 TINY = synthetic.Spec(
     120, 40, users=60, articles=400, words=150, entities=30, topics=4, word_width=6
@@ -50,26 +51,41 @@ def tiny_config(overrides=(), spec=TINY):
     return load_config("demo", TINY_SETTINGS | paths | dict(overrides))
 
 
+@functools.cache
+def tiny_data(spec=TINY):
+    return nnr_jax.load_data(tiny_config(spec=spec), quiet=True)
+
+
 class Rig:
     """A run's objects, built as `train` builds them."""
 
     def __init__(self, overrides=(), spec=TINY):
-        self.config = config = resolving.resolve(tiny_config(overrides, spec))
-        self.dataset = _dataset(
-            synthetic.cached(spec), resolving.fields_of(config), config.data.history_length
-        )
-        self.model = resolving.model_of(config, self.dataset.vocabularies)
-        self.grouping = resolving.grouping_of(config, self.model)
-        self.pretrained = resolving.pretrained_of(config, self.model, self.dataset.vocabularies)
-        self.learner = resolving.learner_of(config, self.model, steps_per_epoch=3)
-        self.replica = resolving.replica_of(config, 0)
-        self.log = self.dataset.logs["train"]
+        self.setup = setup = nnr_jax.prepare(tiny_config(overrides, spec), tiny_data(spec))
+        self.recommender, self.grouping = setup.recommender, setup.experiment.grouping
+        self.logs, self.log, self.vocabularies = setup.logs, setup.logs["train"], setup.vocabularies
+        self.replica = setup.experiment.replica(0)
+
+    @property
+    def config(self):
+        return self.setup.config
+
+    @property
+    def model(self):
+        return self.setup.stepper.model
+
+    def on(self, sampler, **replica):
+        """The model that takes steps on this sampler's articles."""
+        own = {
+            "catalogue": sampler.articles.catalogue,
+            "defaults": self.replica._replace(**replica),
+        }
+        return dataclasses.replace(self.model, pretrained=NOTHING_PRETRAINED, **own)
 
     @functools.cached_property
     def params(self):
         """Jittered, so that no bias or user vector hides behind its initial zeros."""
         params = jax.jit(init_params, static_argnums=0)(
-            self.model, jax.random.key(0), self.pretrained
+            self.recommender, jax.random.key(0), self.model.pretrained
         )
         random = np.random.default_rng(0)
         return jax.tree.map(
@@ -83,23 +99,56 @@ class Rig:
 
     def scores(self, log, params=None, **grouping):
         chunks = Chunks.of(log, dataclasses.replace(self.grouping, **grouping))
-        return score_log(self.model, params or self.params, chunks)
+        return score_log(self.recommender, params or self.params, chunks)
 
 
-@functools.cache
-def _dataset(root, fields, history_length):
-    paths = {name: root / name for name in ("train", "test")}
-    return load(paths, fields, root / synthetic.WORD_VECTORS, history_length=history_length)
+def read(path, history_length=50):
+    return read_log(path, ParseOptions(history_length))
 
 
-def load(paths, fields, vectors=None, note=lambda _: None, history_length=50):
-    folders = {name: [read_folder(path, history_length)] for name, path in paths.items()}
-    return load_dataset(split(folders, note), fields, vectors, note)
+def load(paths, fields, vectors=None):
+    """The encoded logs and the vocabularies of some folders. Notes are printed."""
+    with notes.showing(True):
+        data = nnr_jax.Data.find({**load_config("nrms").data, **paths, "word_vectors": vectors})
+        return encode_splits(data.logs(ParseOptions()), fields, vectors)
+
+
+def asked(config):
+    return {key: value for key, value in asked_values(config).items() if value is not None}
+
+
+def snapshot(path):
+    """Every file below a folder, with its content."""
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def on_call(monkeypatch, owner, name, number, action):
+    """Runs an action before one call of a function, and gives a list that counts the calls."""
+    original, calls = getattr(owner, name), []
+
+    @functools.wraps(original)
+    def wrapped(*arguments, **options):
+        calls.append(None)
+        if len(calls) == number:
+            action()
+        return original(*arguments, **options)
+
+    wrapped.lower = getattr(original, "lower", None)
+    wrapped.clear_cache = getattr(original, "clear_cache", None)
+    monkeypatch.setattr(owner, name, wrapped)
+    return calls
+
+
+def fail(error):
+    def action():
+        raise error
+
+    return action
 
 
 def flags(overrides=()):
     """The tiny config as arguments of `nnr-jax train`."""
-    settings = flatten(tiny_config(overrides))
+    settings = (asked(tiny_config(overrides)) | dict(overrides)).items()
     return ["--config=demo", *(f"--config.{key}={value}" for key, value in settings)]
 
 
@@ -114,13 +163,19 @@ def as_lists(rows):
 
 def take(log, rows):
     rows = np.asarray(rows)
+    features = {name: values.take(rows) for name, values in log.pair_features.items()}
     return dataclasses.replace(
-        log, impressions=log.impressions.take(rows), user_ids=log.user_ids[rows]
+        log,
+        impressions=log.impressions.take(rows),
+        user_ids=log.user_ids[rows],
+        pair_features=features,
     )
 
 
 def with_columns(log, **columns):
-    return dataclasses.replace(log, impressions=dataclasses.replace(log.impressions, **columns))
+    changed = dataclasses.replace(log.impressions, **columns)
+    features = pair_features(log.pair_features, changed.history, changed.candidates)
+    return dataclasses.replace(log, impressions=changed, pair_features=features)
 
 
 def with_four_non_clicks(log):
@@ -161,9 +216,11 @@ def tiny_study(overrides=(), base=()):
     settings = {"seeds": (0, 1), "train.seeds_at_once": 2, "train.learning_rate": 0.03}
     run = tiny_config(settings | ONE_GROUP | dict(base))
     study = {"models": ("naml",), "temperatures": (0.1, 0.5), **dict(overrides)}
-    return load_config("table2", {f"base.{key}": value for key, value in flatten(run)} | study)
+    return load_config(
+        "table2", {f"base.{key}": value for key, value in asked(run).items()} | study
+    )
 
 
 def config_file(path, config):
-    path.write_text(f"def get_config():\n    return {config.to_dict()!r}\n")
+    path.write_text(f"def get_config():\n    return {asked(config)!r}\n")
     return path

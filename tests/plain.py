@@ -1,11 +1,11 @@
 """The slow way: every pair on its own, and every mention encoded at full padding."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from nnr_jax.data.fields import VOCABULARY_OF
 from nnr_jax.models.embeddings import Tokens
+from nnr_jax.models.whole import article_inputs, click_inputs
 
 
 def plain_scores(model, params, log, history_length, with_losses=False):
@@ -24,52 +24,63 @@ def plain_scores(model, params, log, history_length, with_losses=False):
 
     def user_vector(part, repeats=1):
         wanted = part.needs.user
-        return wanted and look_up(wanted.name, log.user_ids[owners].repeat(repeats))
+        return wanted and look_up(wanted.table, log.user_ids[owners].repeat(repeats))
 
     def forward(model):
-        news, user = model.news_encoder, model.user_encoder
+        news, user, scorer = model.news_encoder, model.user_encoder, model.scorer
+        shown, times = impressions.candidates.values, impressions.seconds()[owners]
 
-        def columns(articles):
-            return {n: jnp.asarray(log.articles.fields[n][articles]) for n in user.needs.columns}
+        def columns(part, articles):
+            stored = {
+                name: jnp.asarray(log.articles.fields[name][articles])
+                for name in model.parts.columns
+            }
+            return model.columns_for(part, stored)
 
         def encode(articles):
-            ids = {name: field[articles.ravel()] for name, field in log.articles.fields.items()}
-            encoded = news(
-                {
-                    n: Tokens(news.per_token(n, look_up(VOCABULARY_OF[n], i)), jnp.asarray(i != 0))
-                    if n in news.needs.fields
-                    else jnp.asarray(i)
-                    for n, i in ids.items()
-                }
+            ids = {name: log.articles.fields[name][articles.ravel()] for name in news.fields}
+            article = {
+                name: Tokens(look_up(VOCABULARY_OF[name], own), jnp.asarray(own != 0))
+                for name, own in ids.items()
+            }
+            reader = {
+                "user": user_vector(news, articles.shape[1]),
+                "time": times.repeat(articles.shape[1]),
+            }
+            return news.run(
+                "__call__", article_inputs(news, article) | columns(news, articles.ravel()) | reader
             )
-            if news.needs.user:
-                return news.personalize(
-                    encoded, news.per_user(user_vector(news, articles.shape[1]))
-                )
-            return encoded
 
-        candidates = encode(impressions.candidates.values[:, None])
-        clicked = user.per_click(encode(clicks))
-        clicked = jax.tree.map(lambda x: x.reshape(*clicks.shape, *x.shape[1:]), clicked)
-        vectors = user(clicked, mask, user_vector(user), **columns(clicks))
-        if user.needs.candidate:
-            vectors = user.attend(
-                vectors, user.per_candidate(candidates), **columns(impressions.candidates.values)
-            )
-        return model.scorer(vectors, model.scorer.per_candidate(candidates))
+        candidates = encode(shown[:, None])
+        clicked = {"clicks": encode(clicks).reshape(*clicks.shape, -1)}
+        inputs = {"candidate": candidates, "time": times, "user": user_vector(user)}
+        inputs["candidate_columns"] = columns(user, shown)
+        vectors = user.run(
+            "__call__", inputs | click_inputs(user, mask, clicked | columns(user, clicks))
+        )
+        inputs |= {name: feature.values for name, feature in log.pair_features.items()}
+        inputs |= click_inputs(scorer, mask, clicked) | columns(scorer, shown) | {"user": vectors}
+        return scorer.run("__call__", inputs)
 
     scores, sown = model.apply({"params": params}, method=forward, mutable=["losses"])
-    return (
-        (scores, _auxiliary(sown.get("losses", {}), impressions, mask)) if with_losses else scores
+    if not with_losses:
+        return scores
+    return scores, _auxiliary(
+        sown.get("losses", {}), impressions, mask, model.parts.user.needs.candidate
     )
 
 
-def _auxiliary(sown, impressions, mask):
+def _auxiliary(sown, impressions, mask, is_candidate_aware):
     """Training draws a non-click once for each click, and an impression's history once."""
     labels, owners = impressions.labels, impressions.candidates.owners()
     pairs = np.where(labels.values, 1, labels.count(labels.values)[owners])
     clicks = mask * (labels.positions() == 0)[:, None]
-    weights = {"news_encoder": jnp.concatenate([pairs, clicks.ravel()]), "user_encoder": pairs}
+    users = pairs if is_candidate_aware else labels.positions() == 0
+    weights = {
+        "news_encoder": jnp.concatenate([pairs, clicks.ravel()]),
+        "user_encoder": users,
+        "scorer": pairs,
+    }
     return sum(
         jnp.average(jnp.concatenate(values), weights=weights[part])
         for part, losses in sown.items()

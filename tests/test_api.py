@@ -7,17 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, tiny_config
+from helpers import ONE_GROUP, read, tiny_config
 
 import nnr_jax
-from nnr_jax.data.mind import read_folder
-from nnr_jax.metrics import METRICS
 
 pytestmark = pytest.mark.xdist_group("api")
-STORED = Path(__file__).parent / "stored"
 CASES = [
     ("nrms", "late"),
-    ("npa", "early"),
+    pytest.param(("npa", "early"), marks=pytest.mark.slow),
     pytest.param(("caum", "early"), marks=pytest.mark.slow),
 ]
 
@@ -37,11 +34,11 @@ def ranker(run):
 @pytest.fixture(scope="module")
 def visit(run):
     """A test impression's user, clicks, and the scores that `predict` gives its candidates."""
-    folder, out = read_folder(Path(run.config.data.test), 8), Path(run) / "scores.csv"
+    folder, out = read(Path(run.config.data.test), 8), Path(run) / "scores.csv"
     nnr_jax.predict(run, run.config.data.test, out, quiet=True)
     row = np.flatnonzero(folder.impressions.history.lengths >= 3)[0]
     scores = pd.read_csv(out).query(f"impression == {folder.impressions.ids[row]}")
-    clicks = folder.news["id"][folder.impressions.history[row]].tolist()
+    clicks = folder.articles["id"][folder.impressions.history[row]].tolist()
     scores = scores[~scores["news"].isin(clicks)].groupby("news")["score"].first()
     return folder.impressions.users[row].as_py(), clicks, scores
 
@@ -144,6 +141,8 @@ def test_a_run_without_a_workdir_leaves_nothing_behind(tmp_path, monkeypatch):
 
 def test_reprs_say_what_a_thing_holds(run, ranker):
     assert "fusion = late" in repr(nnr_jax.load_config("nrms", {"fusion": "late"}))
+    assert "model = nrms" in repr(nnr_jax.load_config("nrms"))
+    assert repr(nnr_jax.prepare(run.config, run.data).logs).count("\n") == 0
     assert "epochs" not in repr(nnr_jax.load_config("nrms"))
     assert "test: 40 synthetic impressions" in repr(run.data)
     assert f"{run.frame()['auc'][0]:.4f}" in repr(run)
@@ -159,12 +158,20 @@ def test_data_that_changed_since_it_was_loaded_is_refused(tmp_path):
         nnr_jax.prepare(tiny_config({"data.history_length": 3}), data)
 
 
-def test_a_workdir_of_release_0_1_opens_reports_and_resumes(tmp_path):
-    folder, data = shutil.copytree(STORED / "0.1/run", tmp_path / "run"), STORED / "0.1/data"
-    run = nnr_jax.load_run(folder)
-    again = nnr_jax.evaluate(folder, data / "test", quiet=True)
-    pd.testing.assert_frame_equal(again.frame()[list(METRICS)], run.frame(), atol=1e-6)
-    assert nnr_jax.report(folder, tmp_path).results["train_seconds"][0] > 0
-    more = {"data.train": data / "train", "data.test": data / "test", "train.epochs": 2}
-    resumed = nnr_jax.train(nnr_jax.load_config(run.config, more), folder, quiet=True).history
-    assert resumed["loss"][1] < resumed["loss"][0]
+def test_the_default_catalogue_has_every_article_of_the_files(run, ranker):
+    files = (Path(run.config.data[split], "news.tsv") for split in ("train", "test"))
+    ids = {line.partition("\t")[0] for file in files for line in file.read_text().splitlines()}
+    assert set(ranker.articles.index) == ids
+
+
+def test_the_types_that_calls_return_are_exported(run, ranker):
+    results = nnr_jax.evaluate(run, run.data, quiet=True)
+    made = {
+        "Run": run,
+        "Ranker": ranker,
+        "Data": run.data,
+        "Results": results,
+        "Report": nnr_jax.report(run),
+    }
+    assert all(type(value) is getattr(nnr_jax, name) for name, value in made.items())
+    assert results.splits["test"] == run.splits["test"]

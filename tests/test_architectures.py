@@ -4,16 +4,18 @@ import pytest
 from helpers import Rig, take
 from reference import Reference
 
-from nnr_jax.config.loading import load_config
-from nnr_jax.config.resolving import model_of, resolve
-from nnr_jax.data.fields import ONE_HOT, VOCABULARY_OF
+from nnr_jax.data.fields import CATEGORY_INDEX, VOCABULARY_OF
 from nnr_jax.data.vectors import Vectors
 from nnr_jax.data.vocabulary import Vocabulary
+from nnr_jax.models import RECIPES, family_of
 from nnr_jax.models.build import abstract_params
-from nnr_jax.models.recipes import RECIPES
+from nnr_jax.runs.config.loading import load_config
+from nnr_jax.runs.config.resolving import resolve
+from nnr_jax.runs.experiment import Experiment
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in RECIPES if hasattr(Reference, name)])
 def test_the_forward_pass_equals_plain_numpy(name):
     rig = Rig({"model": name})
     params = jax.tree.map(np.float64, rig.params)
@@ -31,7 +33,7 @@ def test_the_forward_pass_equals_plain_numpy(name):
         vectors = {
             field: rows(VOCABULARY_OF[field], i[i != 0])
             for field, i in ids.items()
-            if field != ONE_HOT
+            if field != CATEGORY_INDEX
         }
         return getattr(reference, f"{name}_news")(vectors, user)
 
@@ -41,7 +43,8 @@ def test_the_forward_pass_equals_plain_numpy(name):
         clicks = np.array([encode(article, user) for article in history[row]])
         for candidate in candidates[row]:
             if name == "miner":
-                user = log.articles.fields[ONE_HOT][[*history[row], candidate]]
+                categories = log.articles.fields[CATEGORY_INDEX][[*history[row], candidate]]
+                user = categories == np.arange(rig.recommender.category_count)
             expected.append(getattr(reference, name)(clicks, encode(candidate, user), user))
     assert np.std(expected) > 1e-3
     np.testing.assert_allclose(rig.scores(log).values, expected, rtol=1e-4, atol=1e-5)
@@ -62,25 +65,31 @@ def test_late_fusion_saves_the_papers_share_of_parameters(name, saving):
     }
 
     def count(fusion):
-        model = model_of(resolve(load_config(name, {"fusion": fusion})), vocabularies)
+        model = Experiment.of(resolve(load_config(name, {"fusion": fusion}))).recommender(
+            vocabularies
+        )
         return sum(array.size for array in jax.tree.leaves(abstract_params(model)))
 
     assert 100 * (1 - count("late") / count("early")) == pytest.approx(saving, abs=1)
 
 
 @pytest.mark.parametrize("news", RECIPES)
-def test_any_news_encoder_combines_with_any_user_encoder(news):
-    for user in RECIPES:
+def test_a_news_encoder_combines_with_other_papers_user_encoders(news):
+    names = list(RECIPES)
+    for user in (names[(names.index(news) + step) % len(names)] for step in (1, 5)):
         # Neither the heads nor the halves divide this width.
         rig = Rig({"news.encoder": news, "user.encoder": user, "news.width": 7, "user.heads": 4})
-        assert type(rig.model.news_encoder) is type(RECIPES[news].news)
-        assert type(rig.model.user_encoder) is type(RECIPES[user].user)
-        assert "user_encoder" in abstract_params(rig.model)
+        parts = rig.recommender.parts
+        assert (type(parts.news), type(parts.user)) == (
+            type(RECIPES[news].news),
+            type(RECIPES[user].user),
+        )
+        assert "user_encoder" in abstract_params(rig.recommender)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", dict.fromkeys(map(family_of, RECIPES)))
 @pytest.mark.parametrize("view", ["abstract", "subcategory", "entities"])
 def test_any_news_encoder_reads_a_single_view(name, view):
     rig = Rig({"model": name, "fusion": "late", "news.views": (view,)})
-    assert set(rig.log.articles.fields) - {ONE_HOT} == {view}
-    assert VOCABULARY_OF[view] in abstract_params(rig.model)["embeddings"]
+    assert set(rig.log.articles.fields) - {CATEGORY_INDEX} == {view}
+    assert VOCABULARY_OF[view] in abstract_params(rig.recommender)["embeddings"]

@@ -11,10 +11,8 @@ from helpers import Rig, first, take, tiny_config, with_four_non_clicks
 from own_parts import mean
 
 import nnr_jax
-from nnr_jax.data.fields import ONE_HOT
+from nnr_jax.models import MinerUserEncoder, TanrNewsEncoder
 from nnr_jax.models.embeddings import Tokens
-from nnr_jax.models.interests import MultiInterestUser
-from nnr_jax.models.news import TopicAwareNews
 from nnr_jax.training.step import loss
 
 
@@ -24,23 +22,28 @@ def sown(module, params, *inputs, method=None):
     return values
 
 
-def test_tanrs_loss_is_the_weighted_surprise_of_the_category():
-    news, words = TopicAwareNews(width=4), Tokens(jnp.ones((2, 3, 5)), jnp.ones((2, 3), bool))
-    article = {"title": words, ONE_HOT: jnp.array([[0.0, 1, 0], [0, 0, 1]])}
-    params = news.init(jax.random.key(0), article)["params"]
+def test_tanrs_loss_is_the_weighted_cross_entropy_of_the_category():
+    news, words = (
+        TanrNewsEncoder(width=4, category_count=3),
+        Tokens(jnp.ones((2, 3, 5)), jnp.ones((2, 3), bool)),
+    )
+    inputs = ({"title": words}, jnp.array([[1], [2]]))
+    params = news.init(jax.random.key(0), *inputs, method="per_article")["params"]
     params["topics"] = {"kernel": jnp.zeros((4, 3)), "bias": jnp.log(jnp.array([1.0, 2, 5]))}
     expected = [0.2 * math.log(8 / 2), 0.2 * math.log(8 / 5)]
-    np.testing.assert_allclose(sown(news, params, article), expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        sown(news, params, *inputs, method="per_article"), expected, rtol=1e-6
+    )
 
 
 def test_miners_loss_is_the_weighted_mean_cosine_of_its_interests():
-    user = MultiInterestUser(width=2, interests=2, disagreement_weight=0.8)
+    user = MinerUserEncoder(width=2, interests=2, category_count=1, disagreement_weight=0.8)
     # Each interest is all of one click. Their cosine is 3/5, and each has 1 with itself.
     clicks, logits = jnp.array([[[2.0, 0], [3, 4]]]), 99 * jnp.eye(2)[None]
-    state = (clicks, clicks, logits, jnp.ones((1, 2), bool), jnp.ones((1, 2, 1)))
+    state = (clicks, clicks, logits, jnp.ones((1, 2), bool), jnp.zeros((1, 2), int))
 
     def attend(module):
-        return module.attend(state, jnp.ones((1, 2)), **{ONE_HOT: jnp.ones((1, 1))})
+        return module.per_pair(state, jnp.ones((1, 2)), {"category_index": jnp.zeros((1, 1), int)})
 
     params = user.init(jax.random.key(0), method=attend)["params"]
     assert sown(user, params, method=attend) == pytest.approx(0.8 * (1 + 1 + 2 * 3 / 5) / 4)
@@ -95,9 +98,8 @@ def test_a_parts_loss_is_averaged_over_its_real_rows(key, part, over):
         rig = Rig({"model": "naml", "news.views": ("title",), key: part(weight)})
         log = take(with_four_non_clicks(rig.log), range(20))
         sampler = rig.sampler(log)
-        batch = first(sampler.stack([next(sampler.draws(0, 1))], sampler.ladder.roomy))
-        arguments = (rig.learner, rig.params, sampler.articles.catalogue, batch, rig.replica)
-        return log, jax.jit(loss, static_argnums=0)(*arguments)
+        batch = first(sampler.stack([next(sampler.draws(0, 1))], sampler.shapes.overflow))
+        return log, jax.jit(loss)(rig.on(sampler), rig.params, batch)
 
     (log, weighted), (_, plain) = total(1.0), total(0.0)
     shown, labels = log.impressions.candidates, log.impressions.labels

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from helpers import Rig, as_lists, first, ragged, take, with_columns
 
-from nnr_jax.batching import chunks
+from nnr_jax.batching import evaluation
 from nnr_jax.batching.batch import shape_of
 from nnr_jax.batching.catalogue import LengthGroups
-from nnr_jax.batching.ladder import Ladder, fill
-from nnr_jax.batching.sampler import deal
+from nnr_jax.batching.shapes import BucketShapes, fill
+from nnr_jax.batching.training import sample_negatives
 
 
 @pytest.fixture(scope="module")
@@ -49,9 +49,9 @@ def test_order_and_negatives_depend_on_the_seed_and_the_epoch_alone(rig):
 
 def test_negatives_repeat_only_where_there_are_too_few():
     pool = ragged([range(10), [20, 21, 22]])
-    dealt = deal(pool, np.array([8, 4]), np.random.default_rng(0))
-    assert len(set(dealt[:8])) == 8
-    assert set(dealt[8:]) == {20, 21, 22}
+    drawn = sample_negatives(pool, np.array([8, 4]), np.random.default_rng(0))
+    assert len(set(drawn[:8])) == 8
+    assert set(drawn[8:]) == {20, 21, 22}
 
 
 def test_a_batch_holds_each_article_once(rig):
@@ -68,21 +68,21 @@ def test_rows_join_the_shortest_group_that_fits():
     assert groups.of_row.tolist() == [0, 0, 1, 3, 2]
 
 
-def test_longer_groups_fill_their_spare_room_with_shorter_rows():
+def test_longer_groups_fill_their_spare_capacity_with_shorter_rows():
     starts, one_each = np.array([0, 5, 8, 10]), np.arange(11)
-    assert fill(starts, one_each, room=np.array([9, 4, 3])).tolist() == [0, 3, 7, 10]
+    assert fill(starts, one_each, capacity=np.array([9, 4, 3])).tolist() == [0, 3, 7, 10]
     # No row ever moves to a shorter group, even where its own is over-full.
-    assert fill(starts, one_each, room=np.array([9, 1, 1])).tolist() == starts.tolist()
-    assert fill(starts, 5 * one_each, room=np.array([9, 9, 19])).tolist() == [0, 5, 7, 10]
+    assert fill(starts, one_each, capacity=np.array([9, 1, 1])).tolist() == starts.tolist()
+    assert fill(starts, 5 * one_each, capacity=np.array([9, 9, 19])).tolist() == [0, 5, 7, 10]
 
 
-def test_a_freak_batch_gets_room_without_widening_the_others():
+def test_an_outlier_gets_a_shape_without_widening_the_others():
     needs = np.random.default_rng(0).poisson([1000, 400], (96, 2))
     needs[0, 1] = 50_000
-    ladder = Ladder.fit(needs)
-    assert (ladder.usual < [1200, 800]).all()
-    assert ladder.shape_for(needs[0])[0] == ladder.roomy[0]
-    assert 50_000 <= ladder.shape_for(needs[0])[1] < 100_000
+    shapes = BucketShapes.fit(needs)
+    assert (shapes.usual < [1200, 800]).all()
+    assert shapes.shape_for(needs[0])[0] == shapes.overflow[0]
+    assert 50_000 <= shapes.shape_for(needs[0])[1] < 100_000
 
 
 def test_many_epochs_need_at_most_two_shapes(rig):
@@ -94,14 +94,14 @@ def test_many_epochs_need_at_most_two_shapes(rig):
 def test_evaluation_encodes_a_returning_user_once(rig):
     log = take(rig.log, [0, 0, 0])
     log = with_columns(log, history=ragged([[1, 2], [3], [1, 2]]))
-    (batch,) = chunks.Chunks.of(log, rig.grouping).batches
+    (batch,) = evaluation.Chunks.of(log, rig.grouping).batches
     assert len(batch.users[0].ids) == 2
 
 
 def test_scores_do_not_depend_on_where_chunks_end(rig, monkeypatch):
-    log = rig.dataset.logs["test"]
+    log = rig.logs["test"]
     whole = rig.scores(log)
-    monkeypatch.setattr(chunks, "PAIRS_PER_CHUNK", 7)
-    monkeypatch.setattr(chunks, "PERSONALISED_PAIRS_PER_CHUNK", 7)
-    assert len(chunks.Chunks.of(log, rig.grouping).batches) > 20
+    monkeypatch.setattr(evaluation, "PAIRS_PER_CHUNK", 7)
+    monkeypatch.setattr(evaluation, "PERSONALISED_PAIRS_PER_CHUNK", 7)
+    assert len(evaluation.Chunks.of(log, rig.grouping).batches) > 20
     np.testing.assert_allclose(rig.scores(log).values, whole.values, atol=1e-5)

@@ -7,8 +7,8 @@ import pytest
 from helpers import ONE_GROUP, ragged, tiny_config
 
 import nnr_jax
-from nnr_jax.beyond_accuracy import BeyondAccuracy
 from nnr_jax.data.tables import Impressions
+from nnr_jax.evaluation.beyond_accuracy import BeyondAccuracy
 
 # Of the articles 0 to 5. Only their being equal or not matters.
 CATEGORIES = np.array([7, 7, 2, 4, 2, 4])

@@ -1,10 +1,15 @@
+import copy
+import json
+import pickle
 import types
 
 import jax
+import optax
 import pytest
 
-from nnr_jax.config.loading import load_config, shipped_configs
-from nnr_jax.config.resolving import resolve
+from nnr_jax.runs.config.loading import load_config, shipped_configs
+from nnr_jax.runs.config.resolving import resolve
+from nnr_jax.runs.config.settings import Settings
 from nnr_jax.training.precision import best_precision
 
 
@@ -57,13 +62,65 @@ def test_tuples_are_read_as_people_type_them(text):
 
 @pytest.mark.parametrize("name", sorted(set(shipped_configs()) - {"table2", "minilm"}))
 def test_shipped_configs_resolve_to_a_fixed_point(name):
-    config = resolve(load_config(name))
-    assert resolve(config).to_dict() == config.to_dict()
+    settings = resolve(name)
+    assert (
+        resolve(settings.to_config())
+        == settings
+        == Settings.from_json(json.loads(json.dumps(settings.to_json())))
+    )
+
+
+def test_each_model_has_a_config_module():
+    from nnr_jax.configs import caum, naml
+
+    assert (naml.get_config().model, caum.get_config().train.batch_size) == ("naml", 64)
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [lambda config: config, copy.deepcopy, lambda config: pickle.loads(pickle.dumps(config))],
+)
+def test_what_was_derived_follows_a_new_model_and_objective(copied):
+    before = copied(resolve(load_config("nrms", {"news.query_width": 7})).to_config())
+    assert (before.news.encoder, before.news.width, before.temperature) == ("nrms", 300, 1)
+    after = resolve(load_config(before, {"model": "caum", "objective": "scl"}))
+    assert after == resolve(load_config("caum", {"objective": "scl", "news.query_width": 7}))
+    before.model = "dkn"
+    assert (resolve(before)["user.encoder"], resolve(before)["train.batch_size"]) == ("dkn", 256)
+
+
+def test_a_value_that_is_assigned_stays_even_if_it_equals_the_derived_one():
+    config = resolve("nrms").to_config()
+    config.temperature = 1.0
+    config.train.update(batch_size=512)
+    settings = resolve(load_config(config, {"model": "caum", "objective": "scl"}))
+    assert (settings["temperature"], settings["train.batch_size"]) == (1, 512)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "unused"),
+    [
+        ({"news.window": 5, "user.recent": 3, "user.dropout": 0.1}, ["news.window", "user.recent"]),
+        ({"news.category_width": 5, "scl_weight": 0.2}, ["news.category_width", "scl_weight"]),
+        (
+            {"fusion": "late", "user.heads": 3, "user.encoder": "naml"},
+            ["user.encoder", "user.heads"],
+        ),
+        (
+            {"data.abstract_length": 9, "train.user_updates": "rows"},
+            ["data.abstract_length", "train.user_updates"],
+        ),
+        ({"train.optimizer": optax.sgd(0.1), "train.learning_rate": 1}, ["train.learning_rate"]),
+        ({"model": "caum", "data.entities_length": 2, "news.category_width": 5}, []),
+    ],
+)
+def test_settings_without_effect_are_named(overrides, unused):
+    assert resolve(load_config("nrms", overrides)).asked_in_vain == unused
 
 
 def test_the_temperature_follows_the_objective_unless_set():
     def temperature(**overrides):
-        return resolve(load_config("naml", overrides)).temperature
+        return resolve(load_config("naml", overrides))["temperature"]
 
     assert temperature() == 1
     assert temperature(objective="scl") == 0.24

@@ -1,10 +1,10 @@
-"""What every model must satisfy, under both fusions, on data with every view."""
+"""What every registered model must satisfy, on data with every view."""
 
 import dataclasses
+import itertools
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import (
@@ -20,25 +20,32 @@ from helpers import (
 from plain import plain_loss, plain_scores
 from tiny_bert import tiny_bert
 
-from nnr_jax.api.contract import rules
 from nnr_jax.batching.batch import shape_of
+from nnr_jax.data.encoded import PADDING
 from nnr_jax.data.fields import ALONG_TITLE
-from nnr_jax.data.tables import PADDING
-from nnr_jax.models.build import FUSIONS
-from nnr_jax.models.recipes import RECIPES
-from nnr_jax.models.views import VIEWS
-from nnr_jax.training.replicas import init_all, stack, step_all
+from nnr_jax.models import RECIPES
+from nnr_jax.models.multi_view import VIEWS
+from nnr_jax.runs.config.loading import default_values
+from nnr_jax.runs.contract import rules
+from nnr_jax.training.replicas import init_all, step_all
 from nnr_jax.training.step import Replica, loss
 
-CANDIDATE_AWARE = ("dkn", "caum", "miner")
-READ_IN_ORDER = ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum", "fastformer")
-LATER = ("tanr", "miner", "fastformer")
+# Whether a paper's user encoder reads clicks in order. A model that is not listed may do either.
+READS_IN_ORDER = dict.fromkeys(("npa", "naml", "nrms", "dkn", "tanr", "miner"), False)
+READS_IN_ORDER |= dict.fromkeys(
+    ("lstur_ini", "lstur_con", "cennewsrec", "mins", "caum", "fastformer"), True
+)
+# Late fusion is the same code for all, so it runs over a plain and a personalised news encoder.
+CASES = [
+    *((name, "early", None) for name in RECIPES),
+    ("nrms", "late", None),
+    ("npa", "late", None),
+]
 # A language model in each of its three ways, under news encoders of three kinds.
-TUNED_LAYERS = {"npa": 0, "dkn": 1, "tanr": "all"}
-CASES = [(name, fusion, None) for name in RECIPES for fusion in FUSIONS]
-CASES += [(name, fusion, tuned) for name, tuned in TUNED_LAYERS.items() for fusion in FUSIONS]
+CASES += [("npa", "early", 0), ("dkn", "late", 1), ("tanr", "late", "all")]
+QUICK = [("nrms", "early", None), ("npa", "late", None), ("dkn", "early", None)]
 KEY = jax.random.key(0)
-loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
+loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1))
 
 
 class Case(Rig):
@@ -49,7 +56,7 @@ class Case(Rig):
         if tuned is not None:
             self.settings["language_model.name"] = tiny_bert()
             self.settings["language_model.tuned_layers"] = tuned
-        super().__init__(self.settings | {"news.views": VIEWS})
+        super().__init__(self.settings | {"news.views": VIEWS, "user.dropout": 0.2})
         self.name, self.early = name, fusion == "early"
         log = take(with_four_non_clicks(self.log), range(12))
         fields = {name: ids.copy() for name, ids in log.articles.fields.items()}
@@ -68,34 +75,14 @@ class Case(Rig):
         self.cached = self.scores(self.log)
 
     def fast(self, scale=1):
-        batch = first(self.batches.stack([self.draw], self.batches.ladder.usual))
+        batch = first(self.batches.stack([self.draw], self.batches.shapes.usual))
         params = jax.tree.map(lambda array: scale * array, self.params)
-        catalogue = self.batches.articles.catalogue
-        return loss_and_gradients(self.learner, params, catalogue, batch, self.replica)
+        return loss_and_gradients(self.on(self.batches), params, batch)
 
-    def user_vectors(self, clicks, candidates):
-        """Of one user with these click vectors, for each candidate vector."""
-
-        def encode(model):
-            encoder, count = model.user_encoder, len(candidates)
-            repeated = encoder.per_click(clicks)
-            repeated = jax.tree.map(lambda array: jnp.stack([array] * count), repeated)
-            user = encoder.needs.user and jnp.ones((count, encoder.needs.user.width))
-            widths = [it for it in model.column_widths if it[0] in encoder.needs.columns]
-            columns = {name: jnp.zeros((count, len(clicks), width)) for name, width in widths}
-            state = encoder(repeated, jnp.ones((count, len(clicks)), bool), user, **columns)
-            if encoder.needs.candidate:
-                columns = {name: values[:, 0] for name, values in columns.items()}
-                return encoder.attend(state, encoder.per_candidate(candidates), **columns)
-            return state
-
-        return jax.jit(lambda params: self.model.apply({"params": params}, method=encode))(
-            self.params
-        )
-
-    def news_vectors(self, count):
-        width = self.model.news_encoder.output_width
-        return jnp.asarray(np.random.default_rng(count).normal(size=(count, width)), jnp.float32)
+    def scores_for(self, histories):
+        """The first impression's scores, for a user with each of these histories."""
+        log = with_columns(take(self.log, [0] * len(histories)), history=ragged(histories))
+        return np.array(as_lists(self.scores(log, history_edges=())))
 
 
 @pytest.fixture(
@@ -103,10 +90,10 @@ class Case(Rig):
     params=[
         pytest.param(
             (name, fusion, tuned),
-            id=f"{name}-{fusion}" + f"-bert-{tuned}" * (tuned is not None),
+            id=f"{name}-{fusion}" if tuned is None else f"{name}-{fusion}-bert-{tuned}",
             marks=[
                 pytest.mark.xdist_group(name),
-                *[pytest.mark.slow] * (tuned is not None or name in LATER),
+                *([] if (name, fusion, tuned) in QUICK else [pytest.mark.slow]),
             ],
         )
         for name, fusion, tuned in CASES
@@ -120,7 +107,9 @@ def case(request):
 def test_cached_evaluation_and_the_fast_step_equal_the_direct_forward_pass(case):
     def direct(params):
         length = case.grouping.history_length
-        scores, auxiliary = plain_scores(case.model, params, case.log, length, with_losses=True)
+        scores, auxiliary = plain_scores(
+            case.recommender, params, case.log, length, with_losses=True
+        )
         return plain_loss(scores, case.log.impressions.labels, "ce", 1) + auxiliary, scores
 
     (value, scores), gradients = jax.jit(jax.value_and_grad(direct, has_aux=True))(case.params)
@@ -130,7 +119,7 @@ def test_cached_evaluation_and_the_fast_step_equal_the_direct_forward_pass(case)
 
 
 def test_the_public_checks_of_padding_isolation_and_empty_inputs_hold(case):
-    held = rules(case.learner, case.params, case.log, case.grouping)
+    held = rules(case.model, case.params, case.log, case.grouping)
     assert held == {"padding": True, "isolation": True, "empty inputs": True}
 
 
@@ -147,65 +136,52 @@ def test_empty_and_short_inputs_are_finite_and_every_parameter_learns(case):
     assert not lost_in_rounding(gradients) & lost_in_rounding(case.fast(scale=2)[1])
 
 
-@pytest.mark.slow
-def test_a_larger_shape_leaves_dropout_as_it_was(case):
-    forward = jax.jit(loss, static_argnums=0)
+def test_dropout_acts_and_a_larger_shape_leaves_it_as_it_was(case):
+    forward = jax.jit(loss)
 
     def with_dropout(shape):
         batch = first(case.batches.stack([case.draw], shape))
-        catalogue = case.batches.articles.catalogue
-        return forward(case.learner, case.params, catalogue, batch, case.replica, KEY)
+        return float(forward(case.on(case.batches), case.params, batch, KEY))
 
     tight = shape_of(case.draw.batch).clip(min=1)
-    assert with_dropout(tight + 3) == pytest.approx(float(with_dropout(tight)), rel=1e-5)
+    assert with_dropout(tight + 3) == pytest.approx(with_dropout(tight), rel=1e-5)
+    assert with_dropout(tight) != pytest.approx(float(case.fast()[0]), rel=1e-5)
 
 
-def test_only_candidate_aware_user_vectors_change_with_the_candidate(case):
-    one, other = case.user_vectors(case.news_vectors(3), case.news_vectors(2))
-    assert (np.abs(one - other).max() > 1e-3) == (case.early and case.name in CANDIDATE_AWARE)
-
-
-def test_only_sequential_encoders_react_to_click_order(case):
-    clicks, candidate = case.news_vectors(3), case.news_vectors(1)
-    change = case.user_vectors(clicks, candidate) - case.user_vectors(clicks[::-1], candidate)
-    assert (np.abs(change).max() > 1e-3) == (case.early and case.name in READ_IN_ORDER)
-
-
-def test_only_late_fusion_is_the_mean_of_dot_products_without_parameters(case):
-    # One impression with a whole history, then the same with each click alone.
+def test_click_order_matters_as_in_the_paper_and_only_late_fusion_is_a_mean(case):
     clicks = max(as_lists(case.log.impressions.history), key=len)
-    log = take(case.log, [0] * (1 + len(clicks)))
-    log = with_columns(log, history=ragged([clicks, *([click] for click in clicks)]))
-    whole, *alone = as_lists(case.scores(log, history_edges=()))
-    assert np.allclose(whole, np.mean(alone, axis=0), rtol=1e-5, atol=1e-6) != case.early
-    assert (set(case.params) == {"embeddings", "news_encoder"}) != case.early
-    if not case.early:
-        user, candidate = case.news_vectors(2)[:, None]
-        score = case.model.scorer.apply({}, user, candidate)
-        assert score[0] == pytest.approx(np.dot(user[0], candidate[0]), rel=1e-5)
+    whole, backwards, *alone = case.scores_for(
+        [clicks, clicks[::-1], *([click] for click in clicks)]
+    )
+    is_a_mean = np.allclose(whole, np.mean(alone, axis=0), rtol=1e-5, atol=1e-6)
+    reads_in_order = not np.allclose(whole, backwards, rtol=1e-5, atol=1e-6)
+    if case.early:
+        assert not is_a_mean
+        assert reads_in_order == READS_IN_ORDER.get(case.name, reads_in_order)
+    else:
+        assert (is_a_mean, reads_in_order) == (True, False)
+        assert set(case.params) <= {"embeddings", "news_encoder"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_vmapped_seeds_overfit_a_tiny_log(case, precision):
-    objective = {"objective": "ce" if precision == "fp32" else "scl", "precision": precision}
-    no_dropout = {"news.dropout": 0, "user.dropout": 0}
-    # These losses do not reach zero.
-    no_auxiliary = {"news.topic_weight": 0, "user.disagreement_weight": 0}
-    rig = Rig({**case.settings, **objective, **no_dropout, **no_auxiliary, **ONE_GROUP})
+@pytest.mark.parametrize(
+    ("name", "precision"), list(zip(RECIPES, itertools.cycle(("bf16", "fp16"))))
+)
+def test_vmapped_seeds_overfit_a_tiny_log_in_half_precision(name, precision):
+    # Dropout and auxiliary losses keep the loss from zero.
+    keys = [key for key in default_values({}) if key.startswith(("news.", "user."))]
+    off = {key: 0 for key in keys if key.endswith(("dropout", "weight"))}
+    rig = Rig({"model": name, "objective": "scl", "precision": precision, **off, **ONE_GROUP})
     log = with_four_non_clicks(rig.log)
     labels = log.impressions.labels
     sampler = rig.sampler(take(log, np.flatnonzero(labels.count(labels.values) == 1)[:8]))
     states = init_all(
-        rig.learner,
-        rig.pretrained,
-        stack([Replica(seed, 0.02, 1.0, rig.replica.objective) for seed in (0, 1)]),
+        rig.model, [Replica(seed, 0.02, 1.0, rig.replica.objective) for seed in (0, 1)]
     )
-    batches = next(sampler.epoch([0, 1], 1))
-    lowest = np.inf
-    for _ in range(2000):
-        states, losses = step_all(rig.learner, sampler.articles.catalogue, states, batches)
-        lowest = np.fmin(lowest, losses)
-        if lowest.max() < 0.1:
-            break
-    assert lowest.max() < 0.1
+    model, batches, losses = rig.on(sampler), next(sampler.epoch([0, 1], 1)), []
+    # Both seeds must get there, and stay there.
+    while len(losses) < 2000 and not (len(losses) >= 20 and np.max(losses[-20:]) < 0.1):
+        states, latest = step_all(model, states, batches)
+        losses.append(np.asarray(latest))
+    assert np.max(losses[-20:]) < 0.1
+    chex.assert_tree_all_finite(states.params)

@@ -11,7 +11,7 @@ from own_parts import BestMatch, Mean, Words, hinge, mean, top_is_click
 
 import nnr_jax
 from nnr_jax import InputError
-from nnr_jax.custom.identity import Custom
+from nnr_jax.models.hashing import CustomPart
 
 pytestmark = pytest.mark.xdist_group("custom")
 EVERYTHING = {
@@ -97,7 +97,7 @@ def test_a_config_files_part_works_in_the_command_until_it_is_edited(command, tm
 def test_the_hash_follows_the_code_and_what_it_uses(old, new, same, tmp_path):
     def label(name, source):
         (tmp_path / name).write_text(source)
-        return Custom.of(runpy.run_path(str(tmp_path / name))["Mine"]())
+        return CustomPart.of(runpy.run_path(str(tmp_path / name))["Mine"]())
 
     assert (label("a.py", SOURCE) == label("b.py", SOURCE.replace(old, new))) == same
 
@@ -106,12 +106,12 @@ def test_code_that_was_edited_but_not_loaded_again_does_not_take_the_new_hash(tm
     (path := tmp_path / "mine.py").write_text(SOURCE)
     stale = runpy.run_path(str(path))["Mine"]()
     path.write_text(SOURCE.replace("sum(axis=1)", "max(axis=1)"))
-    assert Custom.of(stale) != Custom.of(runpy.run_path(str(path))["Mine"]())
+    assert CustomPart.of(stale) != CustomPart.of(runpy.run_path(str(path))["Mine"]())
 
 
 def test_tables_that_a_part_uses_are_part_of_its_hash():
     def reading(table):
-        return Custom.of(module("Same", lambda self, clicks: clicks * table["weight"][0]))
+        return CustomPart.of(module("Same", lambda self, clicks: clicks * table["weight"][0]))
 
     one, same, other = (pd.DataFrame({"id": ["a"], "weight": [it]}) for it in (1, 1, 2))
     assert reading(one) == reading(same) != reading(other)
@@ -119,7 +119,7 @@ def test_tables_that_a_part_uses_are_part_of_its_hash():
 
 def test_an_optimisers_settings_are_part_of_its_hash():
     made = (optax.sgd(0.1), optax.sgd(0.1), optax.sgd(0.2), optax.sgd(0.1, momentum=0.9))
-    assert len(set(map(Custom.of, made))) == 3
+    assert len(set(map(CustomPart.of, made))) == 3
 
 
 @pytest.mark.slow
@@ -159,7 +159,9 @@ def module(name, function):
             module("Norm", lambda self, clicks: nn.BatchNorm(False)(clicks[:, 0])),
             "batch_stats",
         ),
-        ("user.encoder", Mean, r"write Mean\(\)"),
+        ("user.encoder", nnr_jax.AdditiveAttention, "give an instance of AdditiveAttention"),
+        ("user.encoder", nnr_jax.models.NrmsNewsEncoder(), "it must be a user encoder"),
+        ("news.encoder", module("Blind", lambda self, time: time), "must name an article field"),
         (
             "news.encoder",
             module("Long", lambda self, words: words),
@@ -210,11 +212,50 @@ def test_the_public_checks_name_the_broken_rule(rule, encode):
         nnr_jax.check(tiny_config({"model": "naml", "user.encoder": module("Broken", encode)}))
 
 
-def test_parts_get_the_impressions_time_and_numeric_columns():
+def day_of(time):
+    return (time - 1714521600) / 86400
+
+
+def ones(self, clicks):
+    return jnp.ones_like(clicks[:, 0])
+
+
+def vectors(self, vector):
+    return vector + self.param("shift", nn.initializers.zeros, ())
+
+
+def freshness(self, vector, time, published):
+    return vectors(self, vector) - abs(day_of(time)[:, None] - day_of(published))
+
+
+def days_since_click(self, clicks, time, published):
+    return nn.one_hot(jnp.round(day_of(time) - day_of(published[:, 0, 0])).astype(int), 4)
+
+
+def fresh_score(self, user, time, published):
+    return user[:, 0] - abs(day_of(time) - day_of(published[:, 0]))
+
+
+# In each, one part can rank rightly, and only from the time and the column `published`.
+VECTORS, ONES = {"news.encoder": module("Given", vectors)}, {"user.encoder": module("Ones", ones)}
+DATED = {
+    "news.encoder": {"news.encoder": module("Fresh", freshness), **ONES},
+    "user.encoder": {"user.encoder": module("Dated", days_since_click), **VECTORS},
+    "user.scorer": {"user.scorer": module("Fresh", fresh_score), **VECTORS, **ONES},
+}
+
+
+@pytest.mark.parametrize("key", DATED)
+def test_parts_get_the_impressions_time_and_numeric_columns(key):
     """Only the article whose `published` is the impression's own day is clicked."""
     days = pd.date_range("2024-05-01", periods=4)
     articles = pd.DataFrame(
-        {"id": range(4), "title": "same", "published": days, "vector": list(np.eye(4))}
+        {
+            "id": range(5),
+            "title": "same",
+            "published": days[[0, 1, 2, 3, 0]],
+            "vector": list(np.eye(5, 4)),
+        }
     )
     rows = [
         (user, day, article, days[article] == day)
@@ -222,24 +263,23 @@ def test_parts_get_the_impressions_time_and_numeric_columns():
         for day in days
         for article in range(4)
     ]
-    log = pd.DataFrame(rows, columns=["user", "time", "article", "clicked"]).assign(history="0")
+    log = pd.DataFrame(rows, columns=["user", "time", "article", "clicked"]).assign(history="4")
     data = nnr_jax.from_frames(
         articles, log[log["user"] < 6], test=log[log["user"] >= 6], quiet=True
     )
-    parts = {
-        "news.encoder": module(
-            "Given", lambda self, vector, time: nn.Dense(3)(vector) + 0 * time[:, None]
-        ),
-        "user.encoder": module(
-            "Dated", lambda self, clicks, time, published: clicks[:, 0] + 0 * published[:, 0]
-        ),
-        "user.scorer": module(
-            "Fresh", lambda self, user, time, published: user[:, 0] - abs(time - published[:, 0])
-        ),
-    }
-    run = nnr_jax.train(tiny_config(parts | ONE_GROUP), data=data, quiet=True)
+    config = tiny_config(DATED[key] | ONE_GROUP | {"train.epochs": 1})
+    run = nnr_jax.train(config, data=data, quiet=True)
     assert run.frame("test")["auc"].tolist() == [1]
-    assert run.ranker().recommend([0], time=days[2], k=1).index.tolist() == ["2"]
+    ranker = run.ranker()
+    for time in (
+        days[2],
+        "2024-05-03",
+        days[2].tz_localize("UTC").tz_convert("Asia/Tokyo"),
+        1714694400,
+    ):
+        assert ranker.recommend([4], time=time, k=1).index.tolist() == ["2"]
+    with pytest.raises(InputError, match="a number is in seconds"):
+        ranker.recommend([4], time=1714694400_000)
 
 
 @pytest.mark.slow

@@ -3,10 +3,10 @@ import zipfile
 import numpy as np
 import pytest
 from helpers import as_lists, behavior_row, entity, load, news_row, write_folder
-
 from nnr_jax.data.dataset import load_further_log
-from nnr_jax.data.fields import Fields
 from nnr_jax.data.mind import read_folder
+
+from nnr_jax.data.fields import Fields
 from nnr_jax.data.split import held_out
 from nnr_jax.data.tables import PADDING, UNKNOWN
 from nnr_jax.data.text import align, parse_entities, tokenize
@@ -80,38 +80,3 @@ def test_a_finished_run_takes_new_words_from_the_same_vectors_only(folders, vect
     vectors.write_text("fox 0 0\ncat 1 1\n")
     with pytest.raises(InputError, match="same vectors"):
         load_further_log(read_folder(folders["test"], 50), FIELDS, vocabularies, vectors, print)
-
-
-def test_the_latest_clicks_are_kept_oldest_first(tmp_path):
-    news = [news_row(f"N{n}", "x") for n in range(5)]
-    folder = read_folder(write_folder(tmp_path, news, [behavior_row(1, "N4 N3 N0 N2", "N1-1")]), 3)
-    assert as_lists(folder.impressions.history) == [[3, 0, 2]]
-
-
-@pytest.mark.parametrize(
-    ("per_day", "expected"), [([50, 50, 30], 30), ([100], 10), ([100, 98, 2], 20)]
-)
-def test_the_last_day_is_held_out_or_else_the_last_tenth(per_day, expected):
-    seconds = np.concatenate([86400 * day + np.arange(count) for day, count in enumerate(per_day)])
-    times = np.random.default_rng(0).permutation(seconds).astype("datetime64[s]")
-    chosen = held_out(times)
-    assert chosen.sum() == expected
-    assert times[chosen].min() > times[~chosen].max()
-
-
-def test_vectors_load_from_a_zip(vectors, tmp_path):
-    with zipfile.ZipFile(tmp_path / "vectors.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.write(vectors, "glove.txt")
-    loaded = read_vectors(tmp_path / "vectors.zip", ["dog", "red", "yak"])
-    assert (loaded.tokens, loaded.values.tolist()) == (["red", "dog"], [[1, -1], [7, 8]])
-
-
-def test_tokens_are_lower_cased_words_and_marks():
-    assert tokenize("Trump's $5 café: Why?") == ["trump", "s", "5", "café", "why", "?"]
-    assert tokenize("Cafe\u0301 नमस्ते") == ["café", "नमस्ते"]
-
-
-def test_entities_line_up_with_their_words():
-    cell = news_row("", "", entities=[entity("Q1", 4, "New York"), entity("Q2", 16, "Ohio")])
-    entities = parse_entities(cell.split("\t")[6])
-    assert align("Why New York's, Ohio", entities, 30) == ["", "Q1", "Q1", "", "", "Q2"]

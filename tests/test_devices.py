@@ -1,6 +1,7 @@
 """Several CPU devices, and two processes on loopback."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,19 +18,32 @@ SETTINGS = {"model": "lstur_con", "seeds": (0, 1), "train.user_updates": "rows"}
 SHARE_OF_WORK = """
 import jax, nnr_jax
 from helpers import tiny_config
-from nnr_jax.training import loop
-def watched(*arguments, compile_step=loop.compile_step):
+from nnr_jax.training import replicas
+def watched(*arguments, compile_step=replicas.compile_step):
     print(compile_step(*arguments).cost_analysis()["flops"])
-loop.compile_step = watched
+replicas.compile_step = watched
 config = tiny_config({"fusion": "late", "train.batch_size": 96, "batching.title_groups": ()})
 states, _ = next(nnr_jax.prepare(config).steps([0, 1]))
 print(states.step.addressable_data(0).size)
 """
 
 
+FAILING = """
+import sys, traceback, nnr_jax
+from nnr_jax.training.hosts import on_main_process
+coordinator, process = (word.partition("=")[2] for word in sys.argv[1:])
+nnr_jax.join_hosts(coordinator, (int(process[0]), 2))
+def divide():
+    return 1 / 0
+try:
+    on_main_process(divide)
+except ZeroDivisionError:
+    print(traceback.format_exc(), "caught")
+"""
+
+
 def python(devices, *words):
-    settings = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    settings |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": str(Path(__file__).parent)}
+    settings = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(Path(__file__).parent)}
     words = [sys.executable, *map(str, words)]
     return subprocess.Popen(words, env=os.environ | settings, stdout=subprocess.PIPE, text=True)
 
@@ -77,6 +91,12 @@ def test_replicas_spread_first_and_then_their_batches_split():
     )
     assert (together, each) == (2, 1)
     assert four < 0.35 * one
+
+
+def test_an_exception_on_the_first_host_keeps_its_type_and_traceback_on_the_others():
+    for printed in on_two_hosts("-c", FAILING):
+        assert re.search(r"in divide\n(.*\n)*ZeroDivisionError", printed)
+        assert printed.endswith("caught\n")
 
 
 def test_a_study_runs_across_hosts_with_one_batch_split_between_them(tmp_path):

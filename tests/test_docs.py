@@ -1,9 +1,12 @@
 """The tour, and every example in the README and the docs. The examples run at a tiny size."""
 
+import doctest
+import inspect
 import re
 import runpy
 import shlex
 import shutil
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -14,10 +17,11 @@ from ebnerd_files import converted
 from helpers import ONE_GROUP, TINY, TINY_SETTINGS
 from tiny_bert import tiny_bert
 
-from nnr_jax.config import loading
+import nnr_jax
 from nnr_jax.data import synthetic
 from nnr_jax.data.download import DATASETS, GLOVE
-from nnr_jax.studies import running
+from nnr_jax.runs import resuming
+from nnr_jax.runs.config import loading
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,11 +34,11 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def tiny(tmp_path, monkeypatch):
+def tiny(tmp_path, monkeypatch, keeping_compiled_steps):
     """Shrinks every config, and puts tiny logs where downloads would be."""
 
     def shrunk(source, read=loading._read):
-        config, settings = loading.complete(read(source)), TINY_SETTINGS | ONE_GROUP
+        config, settings = loading.load_config(read(source)), TINY_SETTINGS | ONE_GROUP
         settings |= {"seeds": (0, 1), "train.seeds_at_once": 1, "train.epochs": 1}
         if source == "minilm":
             settings["language_model.name"] = tiny_bert()
@@ -44,7 +48,6 @@ def tiny(tmp_path, monkeypatch):
         return loading.load_config(config, settings)
 
     monkeypatch.setattr(loading, "_read", shrunk)
-    monkeypatch.setattr(running, "COMPILED", ())
     for size in synthetic.SIZES:
         monkeypatch.setitem(synthetic.SIZES, size, TINY)
     monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path / "cache"))
@@ -93,7 +96,39 @@ def test_the_python_works(page, tiny, command):
     if "get_config" in names:
         assert command("train", "--config=example.py")[0] == 0
     else:
-        assert "nnr_jax" in names
+        made = (nnr_jax.Results, nnr_jax.Data, nnr_jax.Difference)
+        assert any(isinstance(value, made) for value in names.values())
+        assert all(value.survivors for value in names.values() if isinstance(value, nnr_jax.Run))
+
+
+def test_the_reference_has_every_public_name_and_each_has_a_docstring():
+    listed = re.findall(r"^::: nnr_jax\.(\w+)$", (ROOT / "docs/reference.md").read_text(), re.M)
+    assert sorted(listed) == sorted(nnr_jax.__all__)
+    for name in listed:
+        public = getattr(nnr_jax, name)
+        members = vars(public).items() if isinstance(public, type) else ()
+        methods = [
+            member
+            for key, member in members
+            if inspect.isfunction(member) and key[0] != "_" and key != "setup"
+        ]
+        assert not [value for value in (public, *methods) if not value.__doc__], name
+
+
+def test_the_examples_in_docstrings_run():
+    outcomes = [doctest.testmod(module) for module in (loading, resuming)]
+    assert all(outcome.attempted and not outcome.failed for outcome in outcomes)
+
+
+def test_the_diagram_has_the_layers_that_the_imports_are_held_to():
+    (diagram,) = blocks(ROOT / "docs/architecture.md", "text")
+    drawn = [
+        layer for line in diagram.splitlines() for layer in line.partition("  ")[0].split(", ")
+    ]
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+        "contracts"
+    ]
+    assert drawn == contracts[0]["layers"][:-1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda it: it.stem)
@@ -109,10 +144,11 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_tour_ends_with_an_interval(tmp_path):
     tour = nbformat.read(ROOT / "experiments/tour.ipynb", 4)
-    client, frames = nbclient.NotebookClient(tour, resources={"metadata": {"path": tmp_path}}), []
-    client._update_display_id = lambda _, message: frames.append(message["content"]["data"])
-    client.execute()
+    nbclient.execute(tour, cwd=tmp_path)
+    printed = "".join(
+        output.get("text", "") for cell in tour.cells for output in cell.get("outputs", ())
+    )
     shown = [it.get("data", {}) for cell in tour.cells for it in cell.get("outputs", ())]
     assert sum("image/png" in it for it in shown) == 2
-    assert any('<progress value="0.' in it["text/html"] for it in frames)
+    assert re.search(r"\r.{20} epoch \d/3  loss", printed)
     assert re.fullmatch(r"[+-]0\.\d+ \[[+-]0\.\d+, [+-]0\.\d+\]: \w+", shown[-1]["text/plain"])

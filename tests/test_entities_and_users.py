@@ -4,8 +4,8 @@ import pytest
 from helpers import ONE_GROUP, Rig, behavior_row, entity, load, news_row, tiny_config, write_folder
 
 from nnr_jax import train
+from nnr_jax.data.encoded import UNKNOWN
 from nnr_jax.data.fields import Fields
-from nnr_jax.data.tables import UNKNOWN
 
 BEHAVIORS = [
     behavior_row(1, "N0 N1", "N2-1 N3-0"),
@@ -36,27 +36,27 @@ def paths(tmp_path):
 
 
 def test_common_entities_are_trained_rare_ones_frozen_and_unsure_ones_dropped(paths):
-    dataset = load(paths, FIELDS)
-    articles = dataset.logs["train"].articles
-    assert dataset.vocabularies["entities"].trained == ["Qcommon"]
+    logs, vocabularies = load(paths, FIELDS)
+    articles = logs["train"].articles
+    assert vocabularies["entities"].trained == ["Qcommon"]
     assert articles.fields["entities"][2:].tolist() == [[2, 0], [3, 0]]
     assert articles.fields["word_entities"][2:].tolist() == [[2, UNKNOWN, 0], [3, 3, UNKNOWN]]
     assert articles.frozen["entities"].tolist() == [[3, 4]]
 
 
 def test_a_new_entity_takes_its_vector_from_its_own_folder(paths):
-    articles = load(paths, FIELDS).logs["test"].articles
+    articles = load(paths, FIELDS)[0]["test"].articles
     assert articles.fields["entities"][0].tolist() == [3, UNKNOWN]
     assert articles.frozen["entities"].tolist() == [[7, 8]]
 
 
 def test_contexts_start_from_the_entity_vectors_unless_they_have_a_file(paths):
-    assert load(paths, FIELDS).vocabularies["contexts"].initial_rows()[1].tolist() == [[1, 2]]
+    assert load(paths, FIELDS)[1]["contexts"].initial_rows()[1].tolist() == [[1, 2]]
     (paths["train"] / "context_embedding.vec").write_text("Qcommon\t9\t9\t\n")
-    assert load(paths, FIELDS).vocabularies["contexts"].initial_rows()[1].tolist() == [[9, 9]]
+    assert load(paths, FIELDS)[1]["contexts"].initial_rows()[1].tolist() == [[9, 9]]
 
 
-@pytest.mark.parametrize("name", ["dkn", "caum"])
+@pytest.mark.parametrize("name", ["dkn", pytest.param("caum", marks=pytest.mark.slow)])
 def test_data_without_entities_trains_and_says_so(name, tmp_path, capsys):
     folder = write_folder(
         tmp_path / "data", [news_row(f"N{n}", f"word{n}") for n in range(4)], BEHAVIORS
@@ -72,7 +72,7 @@ def test_unseen_users_get_the_vector_that_training_also_used(name, rate):
     rig = Rig({"model": name})
 
     def vectors(ids, **rngs):
-        (found,) = rig.model.apply(
+        (found,) = rig.recommender.apply(
             {"params": jax.device_put(rig.params)}, ids, rngs=rngs, method="user_vectors"
         ).values()
         return found
@@ -82,28 +82,26 @@ def test_unseen_users_get_the_vector_that_training_also_used(name, rate):
     in_training = vectors(jnp.full(4000, 2), dropout=jax.random.key(0))
     assert (~in_training.any(axis=1)).mean() == pytest.approx(rate, abs=0.03)
     trained = set(rig.log.impressions.users.to_pylist())
-    for log in (rig.dataset.logs["valid"], rig.dataset.logs["test"]):
+    for log in (rig.logs["valid"], rig.logs["test"]):
         unseen = [user not in trained for user in log.impressions.users.to_pylist()]
         assert (log.user_ids == UNKNOWN).tolist() == unseen
         assert any(unseen)
 
 
-def test_vectors_from_another_space_are_not_mixed_in(paths):
+def test_vectors_from_another_space_are_not_mixed_in(paths, capsys):
     (paths["test"] / "entity_embedding.vec").write_text("Qlate\t7\t8\t9\t\n")
-    notes = []
-    assert not load(paths, FIELDS, note=notes.append).logs["test"].articles.frozen
-    assert "entity_embedding.vec is not used" in notes[-1]
+    assert not load(paths, FIELDS)[0]["test"].articles.frozen
+    assert "entity_embedding.vec is not used" in capsys.readouterr().out
 
 
-def test_gaps_in_the_data_are_counted(paths):
+def test_gaps_in_the_data_are_counted(paths, capsys):
     (paths["train"] / "entity_embedding.vec").write_text("Qcommon\t1\t2\t\n")
     news = [news_row("N0", ""), "N1\tnews\tnews\tIowa\tText\t\t\t"]
     rows = [behavior_row(n, "", f"N0-{n} N1-0", user="U3") for n in (0, 1)]
     write_folder(paths["test"], news, rows)
-    notes = []
-    load(paths, FIELDS, note=notes.append)
-    printed = "\n".join(notes)
+    load(paths, FIELDS)
+    printed = capsys.readouterr().out
     assert "2 empty histories, 1 empty titles, 1 empty abstracts, 2 titles without ent" in printed
     assert "the metrics leave out 1 with one class only" in printed
-    assert notes[-1].startswith("entities:")
-    assert notes[-1].endswith("1 have none")
+    assert printed.splitlines()[-1].startswith("entities:")
+    assert printed.splitlines()[-1].endswith("1 have none")

@@ -11,10 +11,9 @@ from helpers import ONE_GROUP, TINY_SETTINGS, config_file, tiny_config, tiny_stu
 from tiny_bert import WIDTH, tiny_bert
 
 import nnr_jax
-from nnr_jax.models.recipes import RECIPES
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
-pytestmark = pytest.mark.xdist_group("studies")
+pytestmark = [pytest.mark.xdist_group("studies"), pytest.mark.usefixtures("keeping_compiled_steps")]
 
 
 @pytest.fixture
@@ -29,7 +28,8 @@ def run(tmp_path, monkeypatch):
 
 def test_a_single_run(run, capsys):
     auc = run("single_run.py", tiny_config(ONE_GROUP))["results"].splits["test"]["auc"][0]
-    assert f"{auc:.3f}"[:4] in capsys.readouterr().out.rpartition("test\n")[2]
+    header, _, row = capsys.readouterr().out.rpartition("test\n")[2].splitlines()
+    assert (header.split()[0], float(row.split()[1])) == ("auc", pytest.approx(auc, abs=1e-4))
 
 
 @pytest.mark.slow
@@ -79,9 +79,8 @@ def test_the_slurm_job_takes_one_row(tmp_path):
 
 
 def script(name, *words):
-    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     words = [sys.executable, EXPERIMENTS / name, *map(str, words)]
-    return subprocess.run(words, env=environment, capture_output=True, text=True)
+    return subprocess.run(words, capture_output=True, text=True)
 
 
 @pytest.mark.slow
@@ -103,18 +102,19 @@ def test_the_benchmark_times_both_sides_and_goes_on_where_it_stopped(tmp_path):
     assert (row[["train", "train_5", "useful", "predict", "times_torch_cached"]] > 0).all()
 
 
-@pytest.mark.parametrize("model", RECIPES)
-def test_the_baseline_has_our_models_sizes(model, monkeypatch):
+@pytest.mark.slow
+def test_the_baselines_have_our_models_sizes(monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.syspath_prepend(EXPERIMENTS)
-    from speed.torch_models import Recommender
+    from speed.torch_models import TOPIC, TWINS, Recommender
 
     data = {f"data.{key}": tiny_config().data[key] for key in ("train", "word_vectors")}
-    setup = nnr_jax.prepare(nnr_jax.load_config(model, data))
-    tables = {it.name: (it.size, it.width) for it in setup.model.learner.model.tables}
-    tables |= {name: (width,) for name, width in setup.model.learner.model.column_widths}
-    theirs = sum(it.numel() for it in Recommender(model, "early", tables).parameters())
-    assert theirs == pytest.approx(sum(setup.parameters.values()), rel=0.005)
+    for model in TWINS:
+        setup = nnr_jax.prepare(nnr_jax.load_config(model, data))
+        tables = {table.name: (table.size, table.width) for table in setup.recommender.tables}
+        tables[TOPIC] = (setup.recommender.category_count,)
+        theirs = sum(array.numel() for array in Recommender(model, "early", tables).parameters())
+        assert theirs == pytest.approx(sum(setup.parameters.values()), rel=0.005), model
 
 
 @pytest.mark.slow

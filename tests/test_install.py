@@ -19,9 +19,12 @@ def run(*words, cwd):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_demo_learns(source, tmp_path):
+def test_the_installed_package_works(source, tmp_path, monkeypatch):
     copy, venv = tmp_path / "source", tmp_path / "venv"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    for folder in ("nnr_jax", "configs"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, copy)
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=copy)
         target = next(tmp_path.glob("*.whl"))
@@ -36,7 +39,14 @@ def test_the_installed_demo_learns(source, tmp_path):
     # Lends the dependencies. The checkout's editable install is a .pth file, so it stays behind.
     (next(venv.glob("lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
 
-    printed = run(venv / "bin/nnr-jax", "train", "--config=demo", cwd=tmp_path)
-    results = json.loads(next(tmp_path.glob("runs/*/results.json")).read_text())
-    assert "3 seeds on synthetic data" in printed
-    assert np.mean(results["test"]["auc"]) >= 0.70
+    assert "34 cells" in run(
+        venv / "bin/nnr-jax", "study", "--config=table2:quick", "--plan", cwd=tmp_path
+    )
+    if source == "wheel":
+        for setting in ("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS"):  # As a user runs it.
+            monkeypatch.delenv(setting, raising=False)
+        printed = run(venv / "bin/nnr-jax", "train", "--config=demo", cwd=tmp_path)
+        results = json.loads(next(tmp_path.glob("runs/*/results.json")).read_text())
+        assert "3 seeds on synthetic data" in printed
+        assert np.mean(results["test"]["auc"]) >= 0.70
+        assert "report.html" in run(venv / "bin/nnr-jax", "report", "--workdir=runs", cwd=tmp_path)

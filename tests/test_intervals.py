@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from nnr_jax.reporting.intervals import Difference, Sample, difference
+from nnr_jax.studies.statistics import Difference, Sample, difference
 
 USERS = np.repeat(np.arange(60), np.arange(60) % 5 + 1)
 

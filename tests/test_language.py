@@ -11,12 +11,12 @@ from tiny_bert import LAYERS, WIDTH, tiny_bert, write_bert
 import nnr_jax
 from nnr_jax.data import synthetic
 from nnr_jax.data.fields import PIECES
-from nnr_jax.language.files import ModelFiles
-from nnr_jax.language.titles import Titles
-from nnr_jax.models.bert import LENGTH, TunedLayers
+from nnr_jax.models import RECIPES
 from nnr_jax.models.build import abstract_params
-from nnr_jax.models.recipes import RECIPES
-from nnr_jax.training.replicas import init_all, stack
+from nnr_jax.models.language.bert import LENGTH, TunedLayers
+from nnr_jax.models.language.files import ModelFiles
+from nnr_jax.models.language.titles import Titles
+from nnr_jax.training.replicas import init_all
 from nnr_jax.training.step import Replica
 
 pytestmark = pytest.mark.xdist_group("language")
@@ -34,8 +34,7 @@ def last_states(name, titles, tuned, length=16):
     """Through the frozen layers as the data stage runs them, then through the tuned ones."""
     files = ModelFiles.find(name)
     reader = Titles(files, files.bert(length, tuned, "mean"))
-    vocabulary = reader.vocabulary(titles[:1])
-    ((ids, frozen),) = reader.read([titles], vocabulary, print)
+    vocabulary, (_, (ids, frozen)) = reader.read([titles[:1], titles], None)
     rows = np.concatenate(
         [np.zeros((2, reader.bert.width), "f"), vocabulary.pretrained.values, frozen]
     )
@@ -55,6 +54,7 @@ def assert_equals_transformers(name, titles, pieces, tuned_choices):
             np.testing.assert_allclose(found[real], wanted, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bert", "roberta", "xlm-roberta"])
 def test_every_way_of_tuning_starts_from_the_states_of_transformers(kind):
     pieces = ModelFiles.find(tiny_bert(kind)).tokenize(SYLLABIC, 16)
@@ -101,10 +101,10 @@ def test_old_names_and_a_task_models_prefix_read_the_same(tmp_path):
 
 def test_seeds_hold_only_the_tuned_layers_and_start_them_pretrained():
     rig = Rig(settings(tuned=1))
-    states = init_all(rig.learner, rig.pretrained, stack([Replica(s, 0.01, 1.0) for s in (0, 1)]))
+    states = init_all(rig.model, [Replica(s, 0.01, 1.0) for s in (0, 1)])
     tuned = states.params["news_encoder"]["title_bert"]["tuned"]
     assert (list(states.params), list(tuned)) == (["news_encoder"], [f"layer_{LAYERS - 1}"])
-    given = rig.pretrained.layers["news_encoder"]["title_bert"]["tuned"]
+    given = rig.model.pretrained.layers["news_encoder"]["title_bert"]["tuned"]
     for both, one in zip(jax.tree.leaves(tuned), jax.tree.leaves(given), strict=True):
         np.testing.assert_array_equal(both, [one, one])
 
@@ -112,7 +112,7 @@ def test_seeds_hold_only_the_tuned_layers_and_start_them_pretrained():
 @pytest.mark.parametrize("tuned", [0, 2, "all"])
 def test_the_untrained_model_scores_by_the_mean_cosine(tuned):
     rig = Rig(settings(tuned, **{"news.width": WIDTH}))
-    log, config = rig.dataset.logs["test"], rig.config
+    log, config = rig.logs["test"], rig.config
     news = pd.read_csv(
         f"{config.data.test}/news.tsv", sep="\t", header=None, index_col=0, quoting=3
     )
@@ -124,7 +124,7 @@ def test_the_untrained_model_scores_by_the_mean_cosine(tuned):
         vectors[shown[n]] @ vectors[history[n]].sum(axis=0) / max(len(history[n]), 1)
         for n in range(len(shown))
     ]
-    states = init_all(rig.learner, rig.pretrained, stack([Replica(0, 0.01, 1.0)]))
+    states = init_all(rig.model, [Replica(0, 0.01, 1.0)])
     scores = rig.scores(log, first(states.params)).values
     np.testing.assert_allclose(scores / LENGTH**2, np.concatenate(cosines), atol=1e-5)
 
@@ -132,21 +132,22 @@ def test_the_untrained_model_scores_by_the_mean_cosine(tuned):
 @pytest.mark.parametrize("name", RECIPES)
 def test_it_replaces_the_title_encoder_of_every_model(name):
     rig = Rig(settings(model=name, fusion="early"))
-    own = [layer for layer in abstract_params(rig.model)["news_encoder"] if "title" in layer]
+    own = [layer for layer in abstract_params(rig.recommender)["news_encoder"] if "title" in layer]
     assert own == ["title_bert"]
-    assert "words" not in rig.dataset.vocabularies
+    assert "words" not in rig.vocabularies
 
 
 def test_titles_are_encoded_once_across_logs_and_runs(tmp_path, monkeypatch):
     encoded, states = [], Titles._states
     monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path))
-    monkeypatch.setattr("nnr_jax.language.titles.FEWEST_CACHED", 1)
+    monkeypatch.setattr("nnr_jax.models.language.titles.FEWEST_CACHED", 1)
     monkeypatch.setattr(Titles, "_states", lambda s, it: encoded.extend(it) or states(s, it))
     one, other = (nnr_jax.prepare(tiny_config(settings(1))).logs["test"].articles for _ in range(2))
     assert 100 < len(encoded) == len(set(encoded))
     np.testing.assert_array_equal(one.frozen[PIECES], other.frozen[PIECES])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tuned", [0, "all"])
 def test_a_run_needs_the_very_files_that_it_trained_with(tuned, tmp_path):
     model, workdir = write_bert(tmp_path / "model"), tmp_path / "run"
@@ -172,11 +173,30 @@ def test_a_run_needs_the_very_files_that_it_trained_with(tuned, tmp_path):
     assert "NRMS (language_model.name=model)" in repr(nnr_jax.report(workdir))
 
 
+@pytest.mark.slow
 def test_a_report_does_not_take_a_language_model_for_the_effect_of_fusion():
     configs = (tiny_config(ONE_GROUP), tiny_config(settings()))
     report = nnr_jax.report([nnr_jax.train(it, quiet=True) for it in configs])
     assert report.results["language_model.name"].nunique() == 2
     assert report.effects.empty
+
+
+@pytest.mark.parametrize(
+    ("modes", "pooling"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, "first"),
+        ({"pooling_mode": "max"}, "max"),
+        (None, "mean"),
+    ],
+)
+def test_a_models_own_pooling_is_the_default(modes, pooling, tmp_path):
+    (write_bert(tmp_path) / "1_Pooling").mkdir()
+    if modes:
+        (tmp_path / "1_Pooling/config.json").write_text(json.dumps(modes))
+    config = tiny_config(settings(name=str(tmp_path)))
+    assert nnr_jax.prepare(config).recommender.parts.news.bert.pooling == pooling
+    config.language_model.pooling = "mean"
+    assert nnr_jax.prepare(config).recommender.parts.news.bert.pooling == "mean"
 
 
 def edit_config(**changes):

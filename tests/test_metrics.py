@@ -7,9 +7,9 @@ import pytest
 from helpers import ragged
 from sklearn.metrics import ndcg_score, roc_auc_score
 
-from nnr_jax import metrics
 from nnr_jax.data.tables import Impressions
-from nnr_jax.evaluation import measure
+from nnr_jax.evaluation import metrics
+from nnr_jax.evaluation.evaluator import measure
 
 
 def one(name, scores, labels):

@@ -4,6 +4,7 @@ import pickle
 import re
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,17 +16,20 @@ from helpers import (
     behavior_row,
     news_row,
     ragged,
+    read,
+    snapshot,
     tiny_config,
     write_folder,
 )
 
-from nnr_jax import submission, train
+from nnr_jax import InputError, evaluate, from_frames, load_run, prepare, train
+from nnr_jax import predict as predict_in_python
 from nnr_jax.data import synthetic
-from nnr_jax.data.mind import read_folder
-from nnr_jax.metrics import auc, mrr
-from nnr_jax.storage.workdir import Workdir
-from nnr_jax.trained import evaluate
+from nnr_jax.evaluation import submission
+from nnr_jax.evaluation.metrics import auc, mrr
+from nnr_jax.runs.workdir import Workdir
 
+pytestmark = pytest.mark.xdist_group("predict")
 SETTINGS = {"model": "lstur_con", "seeds": (0, 1), "train.learning_rate": 0.01, **ONE_GROUP}
 
 
@@ -74,7 +78,7 @@ def test_the_submission_agrees_with_evaluate(predict, workdir, labelled, unlabel
     with zipfile.ZipFile(predict(unlabelled, "prediction.zip")) as archive:
         assert archive.namelist() == ["prediction.txt"]
         ranks = read_ranks(archive.read("prediction.txt").decode())
-    log, results = read_folder(labelled, 50).impressions, evaluate(workdir, labelled, quiet=True)
+    log, results = read(labelled).impressions, evaluate(workdir, labelled, quiet=True)
     assert list(ranks) == log.ids.to_pylist()
     assert all(sorted(row) == list(range(1, len(row) + 1)) for row in ranks.values())
     stored = Workdir(workdir).results()
@@ -164,6 +168,75 @@ def test_refusals_write_nothing(words, row, cause, command, workdir, tmp_path, m
     assert list(tmp_path.iterdir()) == [data]
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "out"),
+    [
+        ("evaluate", "bundle.zip/test", "bundle.zip"),
+        ("predict", "bundle.zip/test", "bundle.zip"),
+        ("predict", "bundle.zip/test", "link.zip"),
+        ("evaluate", "data/test", "data/test/behaviors.tsv"),
+        ("predict", "data/test", "vectors.txt"),
+        ("predict", "data/test", "run/history.csv"),
+        ("evaluate", "data/test", "run/checkpoints/ledger.json"),
+        ("evaluate", "data/test", "run/vocabularies/../results.json"),
+        ("evaluate", "data/test", "other/config.json"),
+    ],
+)
+def test_an_output_never_replaces_an_input_or_a_runs_file(
+    name, data, out, command, workdir, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.make_archive("bundle", "zip", shutil.copytree(synthetic.cached(TINY), "data"), "test")
+    shutil.copy(f"data/{synthetic.WORD_VECTORS}", "vectors.txt")
+    (tmp_path / "link.zip").symlink_to("bundle.zip")
+    for folder in ("run", "other"):
+        shutil.copytree(workdir, folder)
+    before = snapshot(tmp_path)
+    status, _, errors = command(
+        name, "--workdir=run", f"--data={data}", f"--out={out}", "--word_vectors=vectors.txt"
+    )
+    assert (status, "give another --out" in errors) == (2, True)
+    assert snapshot(tmp_path) == before
+
+
+def test_nor_what_the_run_was_trained_from(tmp_path, labelled):
+    vectors = shutil.copy(synthetic.cached(TINY) / synthetic.WORD_VECTORS, tmp_path / "vectors.txt")
+    config = tiny_config(SETTINGS | {"data.word_vectors": vectors})
+    run = train(config, quiet=True)
+    with pytest.raises(InputError, match="is an input"):
+        predict_in_python(run, labelled, vectors)
+    with pytest.raises(InputError, match="is an input"):
+        prepare(config).predict(run.ranker().params, vectors)
+    with pytest.raises(InputError, match="inside the run"):
+        run.save(Path(run, "copy"))
+
+
+def test_frames_score_as_their_files_do(workdir, labelled, tmp_path):
+    log = read(labelled)
+    shown, ids = log.impressions, log.articles["id"].to_numpy()
+    owners = shown.candidates.owners()
+    rows = pd.DataFrame(
+        {
+            "impression": np.array(shown.ids)[owners],
+            "user": np.array(shown.users)[owners],
+            "time": shown.times[owners],
+            "history": [list(ids[shown.history[row]]) for row in owners],
+            "article": ids[shown.candidates.values],
+            "clicked": shown.labels.values,
+        }
+    )
+    articles, run = log.articles[["id", "title", "category", "subcategory"]], load_run(workdir)
+    assert (
+        evaluate(run, from_frames(articles, rows, quiet=True), quiet=True).splits["test"]
+        == run.splits["test"]
+    )
+    unlabelled = from_frames(articles, rows.drop(columns="clicked"), quiet=True)
+    for name, data in (("files.csv", labelled), ("frames.csv", unlabelled)):
+        predict_in_python(run, data, tmp_path / name, quiet=True)
+    assert (tmp_path / "files.csv").read_text() == (tmp_path / "frames.csv").read_text()
+
+
+@pytest.mark.slow
 def test_a_refit_trains_on_every_folder_for_the_chosen_epochs(tmp_path, labelled):
     folders = f"{synthetic.cached(TINY) / 'train'},{labelled}"
     settings = SETTINGS | {"data.train": folders, "data.test": None}
@@ -177,5 +250,5 @@ def test_a_refit_trains_on_every_folder_for_the_chosen_epochs(tmp_path, labelled
     )
     assert second.groupby("seed")["epoch"].max().tolist() == chosen.best_epochs
     added = second["train_impressions"][0] - first["train_impressions"][0]
-    assert added == (read_folder(labelled, 50).impressions.history.lengths > 0).sum()
+    assert added == (read(labelled).impressions.history.lengths > 0).sum()
     assert evaluate(tmp_path, labelled, quiet=True).splits != before.splits

@@ -7,43 +7,54 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import behavior_row, news_row, write_folder
+from helpers import behavior_row, news_row, read, snapshot, write_folder
 
 import nnr_jax
-from nnr_jax.config.resolving import resolve
-from nnr_jax.data.download import mind_split
-from nnr_jax.data.mind import read_folder
-from nnr_jax.metrics import METRICS, PER_IMPRESSION
-from nnr_jax.references import reference_scores
-from nnr_jax.reporting import questions
-from nnr_jax.reporting.finding import find
-from nnr_jax.reporting.intervals import Sample
-from nnr_jax.reporting.published import table2
-from nnr_jax.reporting.variants import into_cells
-from nnr_jax.results import Results
-from nnr_jax.storage.workdir import Workdir
+from nnr_jax.data.download import mind_release
+from nnr_jax.evaluation.baselines import baseline_scores
+from nnr_jax.evaluation.metrics import METRICS, PER_IMPRESSION
+from nnr_jax.evaluation.results import NO_VECTORS, Results, with_diverged
+from nnr_jax.files import write_json
+from nnr_jax.runs.config.resolving import resolve
+from nnr_jax.runs.workdir import Workdir
+from nnr_jax.studies import questions
+from nnr_jax.studies.collect import find_runs
+from nnr_jax.studies.reporting.published import table2
+from nnr_jax.studies.statistics import Sample
+from nnr_jax.studies.variants import into_cells
 
 HOSTILE = "=1+1<script>alert(1)</script>|a_b&%$^~{x}\\[*"
 USERS = 200
 
 
-def made_up(path, auc=0.6, diverged=(), context=(), test="same", spread=0.001, **settings):
-    config = resolve(nnr_jax.load_config("nrms", {"seeds": (0, 1, 2, 3, 4), **settings}))
-    random, store = np.random.default_rng(list(path.name.encode())), Workdir(path)
-    store.start(config, {"train": [{"news.tsv": "same"}], "test": [{"news.tsv": test}]})
+def made_up(path, auc=0.6, diverged=(), context=(), test="same", spread=0.001, **overrides):
+    settings = resolve(nnr_jax.load_config("nrms", {"seeds": (0, 1, 2, 3, 4), **overrides}))
+    random, workdir, seeds = (
+        np.random.default_rng(list(path.name.encode())),
+        Workdir(path),
+        list(settings["seeds"]),
+    )
+    workdir.start(
+        settings, {"data": {"train": [{"news.tsv": "same"}], "test": [{"news.tsv": test}]}}
+    )
+    users = pd.DataFrame(
+        {"user": np.arange(USERS).astype(str), "history_length": np.arange(USERS) % 70}
+    )
     tables = [
-        pd.DataFrame(
-            {"user": np.arange(USERS).astype(str), "history_length": np.arange(USERS) % 70}
-        ).assign(**dict.fromkeys(PER_IMPRESSION, auc + random.normal(0, spread, USERS)), seed=seed)
-        for seed in config.seeds
+        users.assign(
+            **dict.fromkeys(PER_IMPRESSION, auc + random.normal(0, spread, USERS)), seed=seed
+        )
+        for seed in seeds
     ]
     means = {name: [table["auc"].mean() for table in tables] for name in METRICS}
-    count = len(config.seeds)
     results = Results(
-        list(config.seeds), [1] * count, [], {"valid": means, "test": means}, {}, False
+        seeds, [1] * len(seeds), [], {"valid": means, "test": means}, {}, False, NO_VECTORS, []
     )
-    store.save_results(results.without(diverged), tables)
-    store.save_context({"parameters": {"embeddings": 5, "news": 3, "user": 1}, **dict(context)})
+    workdir.publish(settings, with_diverged(results, diverged), tables)
+    write_json(
+        path / "context.json",
+        {"parameters": {"embeddings": 5, "news": 3, "user": 1}, **dict(context)},
+    )
     return path
 
 
@@ -73,7 +84,7 @@ def test_all_intervals_together_keep_the_error_rate(tmp_path):
     for model in ("nrms", "naml", "dkn"):
         for fusion in ("early", "late"):
             made_up(tmp_path / f"{model}-{fusion}", model=model, fusion=fusion)
-    cells, random = into_cells(find([tmp_path], print), print), np.random.default_rng(0)
+    cells, random = into_cells(find_runs([tmp_path])[0])[0], np.random.default_rng(0)
     compare = nnr_jax.load_config("nrms", {"compare.error_rate": 0.2, "compare.margin": 0}).compare
 
     def without_effect():
@@ -138,8 +149,8 @@ def test_published_values_and_effects_come_from_table2(split, gain, tmp_path):
 
 
 def test_other_data_gets_no_published_values(tmp_path):
-    assert mind_split({"train": 153_727, "test": 70_938}) == "MINDsmall"
-    assert mind_split({"train": 153_726, "test": 70_938}) is None
+    assert mind_release({"train": 153_727, "test": 70_938}) == "MINDsmall"
+    assert mind_release({"train": 153_726, "test": 70_938}) is None
     made_up(tmp_path / "run", context={"mind_split": None})
     assert list(rows(nnr_jax.report(tmp_path), "paper")) == [("NRMS", "early")]
 
@@ -155,14 +166,45 @@ def test_unfinished_and_damaged_runs_do_not_stop_a_report(tmp_path, command):
     assert "no run and no study" in command("report", "--workdir", tmp_path / "plots")[2]
 
 
+def test_a_row_names_an_encoder_that_is_not_its_models(tmp_path):
+    made_up(tmp_path, **{"user.encoder": "naml"})
+    assert list(rows(nnr_jax.report(tmp_path))) == [("NRMS (user.encoder=naml)", "early")]
+
+
+@pytest.mark.parametrize(
+    "name", ["results.csv", "table.tex", "report.html", "plots/parameters.svg"]
+)
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_report_replaces_only_what_a_report_wrote(name, is_edited, tmp_path, command):
+    words = (
+        "report",
+        "--workdir",
+        made_up(tmp_path / "runs/a").parent,
+        "--out",
+        tmp_path / "paper",
+    )
+    if is_edited:
+        assert command(*words)[0] == 0
+    made_up(tmp_path / "runs/b", fusion="late")
+    own = tmp_path / "paper" / name
+    own.parent.mkdir(parents=True, exist_ok=True)
+    with own.open("a") as file:
+        file.write("my own work")
+    before = snapshot(tmp_path / "paper")
+    status, _, errors = command(*words)
+    assert (status, name in errors) == (2, True)
+    assert snapshot(tmp_path / "paper").items() >= before.items()
+    own.unlink()
+    assert command(*words)[0] == 0
+
+
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile") / "<img src=x>"
     for fusion in ("early", "late"):
         path = made_up(folder / fusion, fusion=fusion)
-        config = Workdir(path).config()
-        config.train.optimizer = f"{HOSTILE}#0123456789ab"
-        (path / "config.json").write_text(config.to_json())
+        settings = Workdir(path).settings().changed({"train.optimizer": f"{HOSTILE}#0123456789ab"})
+        write_json(path / "config.json", settings.to_json())
     nnr_jax.report(folder, folder)
     return folder
 
@@ -194,9 +236,9 @@ def test_the_latex_compiles(hostile):
 def test_reference_rankings(tmp_path):
     news = [news_row("N1", "a", "sport"), news_row("N2", "b", "sport"), news_row("N3", "c", "food")]
     clicks = [behavior_row(n, "N1", "N2-0 N3-1 N1-1") for n in (1, 2)]
-    train = read_folder(write_folder(tmp_path / "train", news, clicks), 50)
+    train = read(write_folder(tmp_path / "train", news, clicks))
     news[0] = news_row("N1", "another article under the same id", "sport")
     shown = [behavior_row(1, "N1 N2 N3", "N1-0 N2-1 N3-0"), behavior_row(2, "", "N3-1 N2-0")]
-    scores = reference_scores(train, read_folder(write_folder(tmp_path / "test", news, shown), 50))
+    scores = baseline_scores(train, read(write_folder(tmp_path / "test", news, shown)))
     assert scores["popularity"].tolist() == [0, 0, 2, 2, 0]
     assert scores["category match"].tolist() == [2, 2, 1, 0, 0]

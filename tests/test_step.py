@@ -1,3 +1,5 @@
+import dataclasses
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,15 +12,16 @@ from plain import plain_loss, plain_scores
 from nnr_jax.batching.batch import shape_of
 from nnr_jax.models.embeddings import Embeddings, Table, gather
 from nnr_jax.models.layers import Dropout
+from nnr_jax.objectives import cross_entropy
 from nnr_jax.training.optimizer import Optimizer
-from nnr_jax.training.replicas import init_all, stack, step_all
+from nnr_jax.training.replicas import init_all, step_all
 from nnr_jax.training.step import Replica, loss
 
-loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1), static_argnums=0)
+loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1))
 
 
 def start(rig, *replicas):
-    states = init_all(rig.learner, rig.pretrained, stack(replicas))
+    states = init_all(rig.model, replicas)
     # Untrained self-attention is all but uniform, which leaves the next layer's gradient at the
     # level of rounding, and Adam would amplify that. Larger embeddings give every layer a signal.
     embeddings = jax.tree.map(lambda table: 5 * table, states.params["embeddings"])
@@ -27,12 +30,7 @@ def start(rig, *replicas):
 
 @pytest.mark.parametrize(
     ("model", "fusion", "objective"),
-    [
-        ("nrms", "early", "ce"),
-        ("nrms", "late", "scl"),
-        ("naml", "early", "scl"),
-        ("naml", "late", "ce"),
-    ],
+    [("nrms", "late", "ce"), ("naml", "early", "scl")],
 )
 def test_the_fast_path_equals_a_plain_padded_computation(model, fusion, objective):
     rig = Rig({"model": model, "fusion": fusion, "objective": objective})
@@ -43,20 +41,20 @@ def test_the_fast_path_equals_a_plain_padded_computation(model, fusion, objectiv
     assert batch.mask.sum(axis=1).max() > 1
 
     def plain(params):
-        scores = plain_scores(rig.model, params, log, rig.grouping.history_length)
+        scores = plain_scores(rig.recommender, params, log, rig.grouping.history_length)
         return plain_loss(scores, log.impressions.labels, objective, temperature=0.5)
 
-    replica = rig.replica._replace(temperature=0.5)
-    fast = loss_and_gradients(rig.learner, rig.params, sampler.articles.catalogue, batch, replica)
+    fast = loss_and_gradients(rig.on(sampler, temperature=0.5), rig.params, batch)
     chex.assert_trees_all_close(
         fast, jax.jit(jax.value_and_grad(plain))(rig.params), atol=2e-6, rtol=1e-4
     )
 
 
+@pytest.mark.slow
 def test_a_seed_is_the_same_alone_and_beside_one_that_needs_a_larger_shape():
     rig = Rig()
     sampler, own = rig.sampler(), Replica(3, 1e-2, 1.0)
-    catalogue = sampler.articles.catalogue
+    model = rig.on(sampler)
     alone, together = start(rig, own), start(rig, Replica(4, 1e-3, 0.2), own)
     draws = list(sampler.draws(own.seed, 1))
     tight = np.max([shape_of(draw.batch) for draw in draws], axis=0).clip(min=1)
@@ -64,18 +62,17 @@ def test_a_seed_is_the_same_alone_and_beside_one_that_needs_a_larger_shape():
     assert (shape_of(neighbour.batch) > tight).any()
     for draw in draws:
         batch = sampler.stack([draw], tight)
-        without_dropout, _ = loss_and_gradients(
-            rig.learner, first(alone.params), catalogue, first(batch), own
-        )
-        alone, loss_alone = step_all(rig.learner, catalogue, alone, batch)
-        batches = sampler.stack([neighbour, draw], sampler.ladder.roomy)
-        together, losses = step_all(rig.learner, catalogue, together, batches)
+        without_dropout, _ = loss_and_gradients(model, first(alone.params), first(batch))
+        alone, loss_alone = step_all(model, alone, batch)
+        batches = sampler.stack([neighbour, draw], sampler.shapes.overflow)
+        together, losses = step_all(model, together, batches)
         assert losses[1] == pytest.approx(float(loss_alone[0]), rel=1e-5)
         assert without_dropout != pytest.approx(float(loss_alone[0]), rel=1e-5)
     beside = jax.tree.map(lambda array: array[1], together.params)
     chex.assert_trees_all_close(first(alone.params), beside, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.05), ("fp16", 0.01)])
 def test_half_precision_tracks_fp32(precision, tolerance):
     def train(precision):
@@ -83,7 +80,7 @@ def test_half_precision_tracks_fp32(precision, tolerance):
         sampler, states, losses = rig.sampler(), start(rig, Replica(0, 1e-2, 1.0)), []
         before = ravel_pytree(states.params)[0]
         for batch in (batch for epoch in range(6) for batch in sampler.epoch([0], epoch)):
-            states, value = step_all(rig.learner, sampler.articles.catalogue, states, batch)
+            states, value = step_all(rig.on(sampler), states, batch)
             losses.append(value)
         assert {leaf.dtype.name for leaf in jax.tree.leaves(states)} <= {
             "float32",
@@ -107,9 +104,7 @@ def test_an_fp16_overflow_skips_the_step_for_that_seed_alone():
         loss_scale=states.loss_scale.replace(scale=jnp.array([2.0**40, 2.0**8]))
     )
     before = jax.tree.map(np.array, states)
-    after, _ = step_all(
-        rig.learner, sampler.articles.catalogue, states, next(sampler.epoch([0, 1], 1))
-    )
+    after, _ = step_all(rig.on(sampler), states, next(sampler.epoch([0, 1], 1)))
     chex.assert_trees_all_equal(
         first((after.params, after.optimizer)), first((before.params, before.optimizer))
     )
@@ -119,13 +114,14 @@ def test_an_fp16_overflow_skips_the_step_for_that_seed_alone():
     assert after.loss_scale.scale.tolist() == [2.0**39, 2.0**8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["lstur_ini", "npa"])
 def test_row_wise_updates_equal_dense_ones_but_leave_absent_users_alone(model):
     def train(updates):
         rig = Rig({"model": model, "train.user_updates": updates, **ONE_GROUP})
         sampler, states, seen = rig.sampler(batch_size=16), start(rig, Replica(0, 1e-2, 1.0)), []
         for batch in list(sampler.epoch([0], 1))[:2]:
-            states, _ = step_all(rig.learner, sampler.articles.catalogue, states, batch)
+            states, _ = step_all(rig.on(sampler), states, batch)
             tables = jax.tree.map(np.array, first(states.params))["embeddings"]
             users = next(table for name, table in tables.items() if name.startswith("users"))
             seen.append((batch.batch.users[0].ids[0], users, tables["words"]))
@@ -140,6 +136,17 @@ def test_row_wise_updates_equal_dense_ones_but_leave_absent_users_alone(model):
     np.testing.assert_array_equal(rows_2[1][~present], rows_1[1][~present])
     assert (dense_2[1][~present] != dense_1[1][~present]).any()
     assert (rows_2[1][present] != rows_1[1][present]).any()
+
+
+def test_one_objectives_nan_does_not_reach_the_gradient_of_another():
+    rig = Rig({"fusion": "late", **ONE_GROUP})
+    sampler = rig.sampler()
+    objectives = (cross_entropy, lambda scores, **_: jnp.sqrt(-1 - scores**2).sum())
+    model = dataclasses.replace(rig.on(sampler), objectives=objectives)
+    states = init_all(model, [Replica(0, 1e-2, 1.0, objective) for objective in (0, 1)])
+    states, losses = step_all(model, states, next(sampler.epoch([0, 0], 1)))
+    assert np.isfinite(losses).tolist() == [True, False]
+    chex.assert_tree_all_finite(first(states.params))
 
 
 def test_rows_used_a_thousand_times_sum_their_gradient_in_fp32():

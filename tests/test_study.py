@@ -4,29 +4,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import config_file, tiny_study
+from helpers import config_file, fail, on_call, snapshot, tiny_study
 
 import nnr_jax
-from nnr_jax.config.loading import load_config
-from nnr_jax.data import mind
-from nnr_jax.storage.workdir import Workdir
-from nnr_jax.studies import running
-from nnr_jax.studies.planning import plan
-from nnr_jax.training import loop
+from nnr_jax.data import readers
+from nnr_jax.models import NrmsUserEncoder
+from nnr_jax.runs.config.loading import load_config
+from nnr_jax.runs.workdir import Workdir
+from nnr_jax.studies.plan import plan
+from nnr_jax.training import replicas
 
-pytestmark = pytest.mark.xdist_group("studies")
+pytestmark = [pytest.mark.xdist_group("studies"), pytest.mark.usefixtures("keeping_compiled_steps")]
 LATE = {"fusions": ("late",)}
 
 
 def cells(name="table2", **overrides):
     return {cell.name: cell for it in plan(load_config(name, overrides)) for cell in it}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def keeping_compiled_steps():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running, "COMPILED", ())
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -61,14 +54,16 @@ def test_table2_is_the_papers_grid():
     assert planned["nrms-early-scl"].temperatures == pytest.approx(np.arange(0.08, 0.31, 0.02))
     assert planned["nrms-early-scl"].replicas == 5 + 12
     assert planned["nrms-early-ce"].replicas == 5
-    sizes = [planned[f"{name}-late-ce"].config.train.batch_size for name in ("npa", "dkn", "caum")]
+    sizes = [
+        planned[f"{name}-late-ce"].settings["train.batch_size"] for name in ("npa", "dkn", "caum")
+    ]
     assert sizes == [512, 256, 64]
 
 
 @pytest.mark.parametrize(("name", "temperature"), [("table2", 0.14), ("table2:large", 0.08)])
 def test_no_temperatures_borrows_the_authors(name, temperature):
     cell = cells(name, temperatures="()", models="nrms")["nrms-late-scl"]
-    assert (cell.config.temperature, cell.temperature_source) == (temperature, "borrowed")
+    assert (cell.settings["temperature"], cell.temperature_source) == (temperature, "borrowed")
 
 
 def test_any_key_is_an_axis_and_learning_rates_share_a_step():
@@ -77,7 +72,7 @@ def test_any_key_is_an_axis_and_learning_rates_share_a_step():
     bundles = plan(load_config("table2", grid))
     # Late fusion has no heads.
     assert [len(bundle) for bundle in bundles] == [2 * 2] * (2 * 2 + 2)
-    assert {it.config.train.learning_rate for it in bundles[0]} == {1e-4, 1e-3}
+    assert {it.settings["train.learning_rate"] for it in bundles[0]} == {1e-4, 1e-3}
     assert len({cell.name for bundle in bundles for cell in bundle}) == 24
 
 
@@ -94,6 +89,8 @@ def test_any_key_is_an_axis_and_learning_rates_share_a_step():
         ("--config.train.epochs=1", "did you mean base.train.epochs?"),
         ("--config.sweep_seeds=3", "sweep_seeds"),
         ("--config.base.data.train=nowhere", "does not exist"),
+        ("--config.grid.scl_weight=0.1,0.9", "grid.scl_weight changes nothing"),
+        ("--config.grid.user.interests=2,4", "grid.user.interests changes nothing"),
         ("--shard=3/2", "i/n"),
     ],
 )
@@ -122,14 +119,14 @@ def test_only_the_winner_on_validation_runs_on_all_seeds_and_is_tested(finished)
 
 def test_a_cell_equals_the_same_run_on_its_own(finished):
     cell = next(finished.glob("runs/naml-late-scl*"))
-    alone = nnr_jax.train(Workdir(cell).config(), quiet=True)
+    alone = nnr_jax.train(nnr_jax.load_run(cell).config, quiet=True)
     assert alone.frame().equals(nnr_jax.load_run(cell).frame())
 
 
 @pytest.mark.slow
 def test_learning_rates_and_objectives_ride_the_replica_axis_over_data_read_once(monkeypatch):
-    reads, read = [], mind.read_folder
-    monkeypatch.setattr(mind, "read_folder", lambda *a, **k: reads.append(a) or read(*a, **k))
+    reads, read = [], readers.read_log
+    monkeypatch.setattr(readers, "read_log", lambda *a, **k: reads.append(a) or read(*a, **k))
     grid = {"grid.train.learning_rate": (0.03, 1e-9), "temperatures": (), **LATE}
     report = nnr_jax.study(
         tiny_study(grid, {"seeds": (0,), "train.seeds_at_once": None}), quiet=True
@@ -142,7 +139,7 @@ def test_learning_rates_and_objectives_ride_the_replica_axis_over_data_read_once
 
 
 def test_finished_cells_are_skipped(finished, copy, study, monkeypatch):
-    monkeypatch.setattr(running, "train_together", None)
+    monkeypatch.setattr("nnr_jax.studies.run.train_together", None)
     status, printed, _ = study(tiny_study(LATE))
     assert status == 0
     assert printed.startswith("Plan: 2 cells, 6 trainings; 2 cells are done")
@@ -158,6 +155,42 @@ def test_seeds_and_cells_extend_a_study(finished, copy, study):
     assert set(results(finished)["auc"]) < set(results(copy)["auc"])
 
 
+def test_a_finished_study_stays_finished_where_auto_means_another_precision(
+    finished, copy, study, monkeypatch
+):
+    monkeypatch.setattr("nnr_jax.runs.config.resolving.best_precision", lambda: "bf16")
+    status, printed, _ = study(tiny_study())
+    assert (status, "4 cells are done" in printed) == (0, True)
+    assert results(copy).equals(results(finished))
+
+
+def test_a_refusal_changes_nothing(copy, study):
+    before = snapshot(copy)
+    status, _, errors = study(tiny_study(base={"train.epochs": 1}))
+    assert (status, "has reached epoch 2" in errors) == (2, True)
+    assert snapshot(copy) == before
+
+
+def test_a_failed_extension_leaves_the_cells_finished(finished, copy, study, monkeypatch):
+    with monkeypatch.context() as patch:
+        on_call(patch, replicas, "compile_step", 1, fail(RuntimeError("broken")))
+        assert study(tiny_study({"objectives": ("ce",), **LATE}, {"train.epochs": 9}))[0] == 1
+    assert results(copy).equals(results(finished))
+    assert study(tiny_study())[0] == 0
+
+
+def test_the_grid_takes_shipped_parts_with_settings_and_late_cells_keep_their_scorer():
+    heads = tuple(NrmsUserEncoder(heads=count) for count in (3, 5))
+    planned = cells(
+        models="naml", objectives="ce", **{"grid.user.encoder": heads, "base.user.scorer": "dkn"}
+    )
+    assert list(planned) == [
+        "naml-early-ce-user.encoder=nrms-user.heads=3",
+        "naml-late-ce-user.scorer=dkn",
+        "naml-early-ce-user.encoder=nrms-user.heads=5",
+    ]
+
+
 def test_another_study_is_refused(copy, study):
     status, _, errors = study(tiny_study(base={"train.learning_rate": 0.5}))
     assert status == 2
@@ -166,13 +199,13 @@ def test_another_study_is_refused(copy, study):
 
 @pytest.mark.slow
 def test_a_failed_cell_is_shown_and_then_tried_again(finished, study, tmp_path, monkeypatch):
-    def failing(learner, *arguments, step_all=loop.step_all):
-        if type(learner.model.user_encoder).__name__ != "LateFusion":
+    def failing(model, *arguments, compile_step=replicas.compile_step):
+        if model.recommender.parts.user.class_name != "LateFusion":
             raise RuntimeError("<b>broken</b>")
-        return step_all(learner, *arguments)
+        return compile_step(model, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "step_all", failing)
+        patch.setattr(replicas, "compile_step", failing)
         assert study(tiny_study())[0] == 1
     statuses = results(tmp_path / "study").groupby("fusion")["status"].agg(set)
     assert statuses.to_dict() == {"early": {"failed"}, "late": {"finished"}}
@@ -183,13 +216,8 @@ def test_a_failed_cell_is_shown_and_then_tried_again(finished, study, tmp_path, 
 
 @pytest.mark.slow
 def test_an_interrupted_study_reports_and_resumes(finished, study, command, tmp_path, monkeypatch):
-    def interrupted(*arguments, calls=iter(range(99)), step_all=loop.step_all):  # noqa: B008
-        if next(calls) == 16:
-            raise KeyboardInterrupt
-        return step_all(*arguments)
-
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "step_all", interrupted)
+        on_call(patch, replicas, "step_all", 17, fail(KeyboardInterrupt()))
         assert study(tiny_study())[0] == 130
     assert command("report", "--workdir", tmp_path / "study")[0] == 0
     assert "unfinished" in set(results(tmp_path / "study")["status"])

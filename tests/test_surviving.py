@@ -14,17 +14,18 @@ import filelock
 import jax
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, TINY, flags
+from helpers import ONE_GROUP, TINY, fail, flags, on_call, snapshot
 from orbax.checkpoint import v1 as orbax
 
-from nnr_jax import keeper
+import nnr_jax
 from nnr_jax.cli import main
 from nnr_jax.data import synthetic
-from nnr_jax.evaluation import Evaluator
-from nnr_jax.storage import checkpoints
-from nnr_jax.storage.workdir import Workdir
-from nnr_jax.training import loop
+from nnr_jax.evaluation.evaluator import Evaluator
+from nnr_jax.runs.workdir import Workdir
+from nnr_jax.training import checkpoints, replicas
+from nnr_jax.training.callbacks import saving
 
+pytestmark = pytest.mark.xdist_group("runs")
 SETTINGS = {"seeds": (0, 1), "train.epochs": 3, "train.learning_rate": 0.03, **ONE_GROUP}
 EVERY_STEP = {"train.checkpoint_minutes": 0}
 
@@ -35,7 +36,7 @@ def arguments(path, overrides=()):
 
 @pytest.fixture(autouse=True)
 def saving_every_epoch(monkeypatch):
-    monkeypatch.setattr(keeper, "MOST_SAVING", 1e9)
+    monkeypatch.setattr(saving, "MOST_SAVING", 1e9)
 
 
 @pytest.fixture(scope="module")
@@ -63,33 +64,9 @@ def assert_same_run(path, whole):
         chex.assert_trees_all_equal(*(orbax.load(it / folder) for it in (path, whole)))
 
 
-def snapshot(path):
-    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
-
-
-def on_call(monkeypatch, owner, name, number, action):
-    original, calls = getattr(owner, name), []
-
-    def wrapped(*args, **kwargs):
-        calls.append(None)
-        if len(calls) == number:
-            action()
-        return original(*args, **kwargs)
-
-    monkeypatch.setattr(owner, name, wrapped)
-    return calls
-
-
-def fail(error):
-    def action():
-        raise error
-
-    return action
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_at_once_and_no_step_is_repeated(number, whole, tmp_path, monkeypatch):
-    steps = on_call(monkeypatch, loop, "step_all", 6, lambda: os.kill(os.getpid(), number))
+    steps = on_call(monkeypatch, replicas, "step_all", 6, lambda: os.kill(os.getpid(), number))
     with pytest.raises(SystemExit) as stopped:
         sys.exit(main(arguments(tmp_path)))
     assert (stopped.value.code, len(steps)) == (128 + number, 6)
@@ -101,7 +78,7 @@ def test_a_signal_saves_at_once_and_no_step_is_repeated(number, whole, tmp_path,
 
 
 def test_long_epochs_save_on_a_timer(whole, tmp_path, monkeypatch):
-    on_call(monkeypatch, loop, "step_all", 3, fail(RuntimeError("crash")))
+    on_call(monkeypatch, replicas, "step_all", 3, fail(RuntimeError("crash")))
     with pytest.raises(RuntimeError, match="crash"):
         main(arguments(tmp_path, EVERY_STEP))
     assert [it.name for it in tmp_path.glob("checkpoints/seed_1/*")] == ["step_2"]
@@ -140,7 +117,7 @@ def test_more_seeds_extend_a_finished_run(whole, copy, command):
 
 
 def test_epochs_that_are_quicker_than_a_save_still_keep_their_best(whole, tmp_path, monkeypatch):
-    monkeypatch.setattr(keeper, "MOST_SAVING", 0)
+    monkeypatch.setattr(saving, "MOST_SAVING", 0)
     saves = on_call(monkeypatch, checkpoints, "write_json", 0, None)
     assert main(arguments(tmp_path)) == 0
     assert len(saves) == 2
@@ -151,7 +128,7 @@ def test_a_finished_run_is_not_trained_again_even_if_its_data_has_moved(
     whole, copy, tmp_path, monkeypatch
 ):
     moved = shutil.make_archive(tmp_path / "train", "zip", synthetic.cached(TINY) / "train")
-    monkeypatch.setattr(loop, "step_all", None)
+    monkeypatch.setattr(replicas, "step_all", None)
     assert main(arguments(copy, {"data.train": moved})) == 0
     assert_same_run(copy, whole)
 
@@ -161,7 +138,7 @@ def test_a_finished_run_is_not_trained_again_even_if_its_data_has_moved(
     [
         ({"fusion": "late"}, "fusion is 'early' there and 'late' here"),
         ({"seeds": (0, 2)}, "seeds is (0, 1) there and (0, 2) here"),
-        ({"train.epochs": 2}, "train.epochs is 3 there and 2 here"),
+        ({"train.epochs": 2}, "has reached epoch 3, so train.epochs cannot be 2"),
         ({"data.word_vectors": None}, "data.word_vectors is given only there"),
     ],
 )
@@ -180,6 +157,97 @@ def test_other_data_is_refused(copy, command, tmp_path):
         "data.train has other content in behaviors.tsv"
         in command(*arguments(copy, {"data.train": data}))[2]
     )
+
+
+@pytest.mark.parametrize("name", ["exp[1]", "a*b?", "back\\slash", "gs:", "100%25 #1", "日本 é"])
+def test_any_legal_path_trains_and_extends(name, whole, tmp_path):
+    assert main(arguments(tmp_path / name, {"train.epochs": 1})) == 0
+    assert main(arguments(tmp_path / name)) == 0
+    assert_same_run((tmp_path / name).rename(tmp_path / "plain"), whole)
+
+
+def test_a_save_that_cannot_be_read_back_replaces_nothing(whole, copy, command, monkeypatch):
+    on_call(monkeypatch, checkpoints, "load_arrays", 3, fail(nnr_jax.InputError("damaged")))
+    assert command(*arguments(copy, {"train.epochs": 4}))[0] == 2
+    assert_same_run(copy, whole)
+
+
+@pytest.fixture
+def interrupted(tmp_path, monkeypatch):
+    """A run of one epoch that was raised to 10000 by mistake, and stopped in its fourth."""
+    assert main(arguments(tmp_path, {"train.epochs": 1})) == 0
+    before = nnr_jax.load_run(tmp_path)
+    with monkeypatch.context() as patch:
+        on_call(patch, Evaluator, "measure", 4, lambda: os.kill(os.getpid(), signal.SIGINT))
+        assert main(arguments(tmp_path, {"train.epochs": 10_000})) == 130
+    return before
+
+
+def test_results_stay_until_an_extension_has_new_ones(interrupted, tmp_path):
+    run = nnr_jax.load_run(tmp_path)
+    assert (run, run.config.train.epochs, run.history["epoch"].max()) == (interrupted, 1, 1)
+    assert (
+        nnr_jax.evaluate(run, run.config.data.test, quiet=True).splits["test"] == run.splits["test"]
+    )
+    assert main(arguments(tmp_path, {"train.epochs": 1})) == 0
+    assert nnr_jax.load_run(tmp_path) == interrupted
+
+
+@pytest.mark.usefixtures("interrupted")
+def test_a_run_can_end_at_the_epoch_that_it_has_reached(whole, tmp_path, command):
+    assert "give 3 or more, or 1 with" in command(*arguments(tmp_path, {"train.epochs": 2}))[2]
+    assert main(arguments(tmp_path)) == 0
+    assert_same_run(tmp_path, whole)
+
+
+def test_a_kill_while_results_are_replaced_leaves_them_consistent(copy, monkeypatch):
+    on_call(monkeypatch, Workdir, "_finish_publishing", 2, fail(KeyboardInterrupt()))
+    assert main(arguments(copy, {"seeds": (0, 1, 2, 3)})) == 130
+    run = nnr_jax.load_run(copy)
+    assert run.seeds == list(run.config.seeds) == run.by_impression()["seed"].unique().tolist()
+    assert len(run.seeds) == 4
+
+
+def test_auto_precision_adopts_what_is_stored(whole, tmp_path, monkeypatch):
+    assert main(arguments(tmp_path, {"train.epochs": 1})) == 0
+    monkeypatch.setattr("nnr_jax.runs.config.resolving.best_precision", lambda: "bf16")
+    assert main(arguments(tmp_path)) == 0
+    assert_same_run(tmp_path, whole)
+
+
+@pytest.mark.parametrize("content", [b"", b"{}", b"[1]", b'{"seeds": 3}', bytes(64)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "checkpoints/ledger.json",
+        "vocabularies/words.json",
+        "vocabularies/words.npy",
+        "results.json",
+        "config.json",
+        "run.json",
+    ],
+)
+def test_a_damaged_file_gets_one_line_and_costs_nothing_else(name, content, copy, command):
+    (copy / name).write_bytes(content)
+    weights, data = snapshot(copy / "checkpoints"), synthetic.cached(TINY) / "test"
+    for words in (
+        ["evaluate", "--workdir", copy, "--data", data],
+        arguments(copy, {"train.epochs": 4}),
+    ):
+        status, _, errors = command(*words)
+        assert (status, errors.count("\n")) == (2, 1)
+        assert name in errors
+    assert snapshot(copy / "checkpoints") == weights
+
+
+def test_zeros_in_the_stored_vectors_and_a_missing_ledger_are_noticed(copy, command):
+    with (copy / "vocabularies/words.npy").open("r+b") as file:
+        file.seek(200)
+        file.write(bytes(64))
+    with pytest.raises(nnr_jax.InputError, match="not as they were saved"):
+        nnr_jax.load_run(copy)
+    (copy / "checkpoints/ledger.json").unlink()
+    assert "ledger.json is missing" in command(*arguments(copy, {"train.epochs": 4}))[2]
 
 
 def test_busy_foreign_and_newer_workdirs_are_refused(copy, command, tmp_path):
@@ -211,14 +279,9 @@ def test_running_out_of_memory_names_a_setting_with_which_the_run_goes_on(
 
 @pytest.mark.slow
 def test_sigkill_at_any_moment_changes_nothing(tmp_path):
-    environment = os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
-
     def start(path):
         words = arguments(path, EVERY_STEP | {"train.seeds_at_once": 1})
-        return subprocess.Popen([sys.executable, "-m", "nnr_jax", *words], env=environment)
+        return subprocess.Popen([sys.executable, "-m", "nnr_jax", *words])
 
     def has(path, pattern):
         try:

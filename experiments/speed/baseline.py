@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from speed.journal import peak_gigabytes
-from speed.torch_models import PIECES, Recommender
+from speed.torch_models import PIECES, TWINS, Recommender
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # A CPU is timed on this many impressions, since it takes tens of seconds over them.
@@ -49,14 +49,16 @@ class Log:
 
 
 def case(name: str, settings: dict, stages: Sequence[str], tables: str) -> dict[str, Any]:
-    """Rates are impressions a second."""
+    """Rates are impressions a second. A model that has no twin here gives nothing."""
     arrays = np.load(tables)
+    if str(arrays["model"]) not in TWINS:
+        return {}
     sizes = {table: tuple(size.tolist()) for table, size in _section(arrays, "table/").items()}
     reader = (str(arrays["language_model"]), int(arrays["tuned"])) if "tuned" in arrays else None
     model = Recommender(str(arrays["model"]), settings["fusion"], sizes, reader).to(DEVICE)
     mixed = torch.autocast(DEVICE.type, torch.bfloat16, enabled=_bf16_is_faster())
     found: dict[str, Any] = {
-        "parameters": sum(it.numel() for it in model.parameters() if it.requires_grad)
+        "parameters": sum(array.numel() for array in model.parameters() if array.requires_grad)
     }
     if "train" in stages:
         found["train"] = _train(model, Log(arrays, "train"), int(arrays["batch_size"]), mixed)
@@ -109,19 +111,22 @@ def _evaluate_cached(model: Recommender, log: Log) -> Tensor:
     arrays, size = log.arrays, 256 if DEVICE.type == "cpu" else 4096
     articles = torch.arange(len(next(iter(log.fields.values()))), device=DEVICE).split(size)
     news = torch.cat(
-        [model.encode_news({n: ids[it] for n, ids in log.fields.items()}, it) for it in articles]
+        [
+            model.encode_news({name: ids[rows] for name, ids in log.fields.items()}, rows)
+            for rows in articles
+        ]
     )
     keys = np.column_stack([arrays["users"], np.where(arrays["mask"], arrays["history"], -1)])
     _, firsts, user_of = np.unique(keys, return_index=True, return_inverse=True, axis=0)
     columns = (_tensor(arrays[name][firsts]).split(size) for name in ("history", "mask", "users"))
     users = torch.cat(
         [
-            model.encode_users(news[it], mask, ids, news)
-            for it, mask, ids in zip(*columns, strict=True)
+            model.encode_users(news[clicks], mask, ids, news)
+            for clicks, mask, ids in zip(*columns, strict=True)
         ]
     )
     owners = np.repeat(user_of, np.diff(arrays["offsets"]))
-    pairs = (_tensor(it).split(32 * size) for it in (owners, arrays["candidates"]))
+    pairs = (_tensor(rows).split(32 * size) for rows in (owners, arrays["candidates"]))
     return torch.cat([(users[u] * news[c]).sum(-1) for u, c in zip(*pairs, strict=True)]).cpu()
 
 
@@ -137,9 +142,10 @@ def _pieces(language_model: str, titles: np.ndarray) -> Tensor:
 def _bf16_is_faster() -> bool:
     """It is not on a CPU without the instructions for it."""
     matrices = (
-        torch.ones(512, 512, dtype=it, device=DEVICE) for it in (torch.bfloat16, torch.float32)
+        torch.ones(512, 512, dtype=dtype, device=DEVICE)
+        for dtype in (torch.bfloat16, torch.float32)
     )
-    bf16, fp32 = (min(_seconds(it.matmul, [it]) for _ in range(3)) for it in matrices)
+    bf16, fp32 = (min(_seconds(matrix.matmul, [matrix]) for _ in range(3)) for matrix in matrices)
     return DEVICE.type == "cuda" or bf16 < fp32
 
 

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import nnr_jax
+from speed.flops import useful_flops
 from speed.journal import peak_gigabytes
 
 FEW = 500
-TOPIC = "category_one_hot"
+TOPIC = "category_index"
 # A CPU's step takes seconds and varies little. An accelerator's takes milliseconds.
 LEAST_SECONDS = 3
 
@@ -38,10 +39,12 @@ def case(model: str, settings: dict, stages: Sequence[str], tables: str) -> dict
     if "train" in stages:
         found["train"], params = _train(setup, [0], LEAST_SECONDS)
         found |= {"compile_s": setup.compile_seconds, "peak_gb": _peak()}
-        found["useful_flops"] = setup.useful_flops() / setup.config.train.batch_size
+        found["useful_flops"] = useful_flops(setup) / setup.config.train.batch_size
         seeds, size = range(5), setup.seeds_at_once(range(5))
         groups = [seeds[start : start + size] for start in seeds[::size]]
-        times = [len(it) / _train(setup, it, LEAST_SECONDS / len(groups))[0] for it in groups]
+        times = [
+            len(group) / _train(setup, group, LEAST_SECONDS / len(groups))[0] for group in groups
+        ]
         found |= {"train_5": len(seeds) / sum(times), "at_once": size, "peak_5_gb": _peak()}
     else:
         params = jax.jit(nnr_jax.init)(setup.model, 0).params
@@ -114,15 +117,13 @@ def _evaluate(setup: nnr_jax.Setup, params: Any, first: int | None, predict: boo
 def _export(setup: nnr_jax.Setup, params: Any, path: str) -> None:
     config = setup.config
     arrays: dict[str, Any] = {"model": config.model, "batch_size": config.train.batch_size}
-    arrays |= {f"table/{name}": it.shape for name, it in params.get("embeddings", {}).items()}
+    arrays |= {f"table/{name}": table.shape for name, table in params.get("embeddings", {}).items()}
     for name in ("train", "test"):
         log, shown = setup.logs[name], setup.logs[name].impressions
         fields = dict(log.articles.fields)
         if TOPIC in fields:
-            arrays[f"table/{TOPIC}"], fields[TOPIC] = (
-                fields[TOPIC].shape[1:],
-                fields[TOPIC].argmax(1),
-            )
+            arrays[f"table/{TOPIC}"] = (setup.recommender.category_count,)
+            fields[TOPIC] = fields[TOPIC][:, 0].clip(min=0)
         if config.language_model.name:
             arrays["language_model"] = config.language_model.name
             arrays["tuned"], fields = config.language_model.tuned_layers, {}

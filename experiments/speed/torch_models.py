@@ -31,7 +31,22 @@ WIDTHS = {
     "miner": 300,
     "fastformer": 256,
 }
-TOPIC, PIECES = "category_one_hot", "title_pieces"
+# The models that have a twin here. The benchmark times any other alone.
+TWINS = (
+    "npa",
+    "naml",
+    "nrms",
+    "lstur_ini",
+    "lstur_con",
+    "cennewsrec",
+    "mins",
+    "dkn",
+    "caum",
+    "tanr",
+    "miner",
+    "fastformer",
+)
+TOPIC, PIECES = "category_index", "title_pieces"
 
 
 class News(nn.Module):
@@ -65,19 +80,22 @@ class News(nn.Module):
         words, mask = article["title"]
         if self.model == "dkn":
             known = [
-                self.transform(article[f"word_{it}"][0]).tanh() for it in ("entities", "contexts")
+                self.transform(article[f"word_{kind}"][0]).tanh()
+                for kind in ("entities", "contexts")
             ]
             steps = torch.cat([words, *known], -1)
             return torch.cat([cnn(steps).amax(1) for cnn in self.cnns], -1)
         title = self.title(self.project(words) if self.model == "fastformer" else words, mask)
-        labels = [article[it][0][:, 0] for it in ("category", "subcategory") if it in article]
+        labels = [article[name][0][:, 0] for name in ("category", "subcategory") if name in article]
         if self.model == "npa":
             return self.personal(self.title.drop(title), mask, user)
         if self.model == "caum":
             views = [title, self.entities(*article["entities"]), self.category(labels[0]).relu()]
             return self.join(torch.cat(views, -1))
         if self.model in ("naml", "mins"):
-            views = [dense(it).relu() for dense, it in zip(self.categories, labels, strict=True)]
+            views = [
+                dense(label).relu() for dense, label in zip(self.categories, labels, strict=True)
+            ]
             return self.views(torch.stack([title, *views], 1))
         return torch.cat([title, *labels], -1)
 
@@ -130,7 +148,9 @@ class User(nn.Module):
                 return self.terms(torch.stack([long, short], 1))
             case "mins":
                 channels = zip(self.grus, self.context(clicks, mask).chunk(6, -1), strict=True)
-                return self.attention(torch.cat([gru(it)[0] for gru, it in channels], -1), mask)
+                return self.attention(
+                    torch.cat([gru(steps)[0] for gru, steps in channels], -1), mask
+                )
         candidate = candidate[:, None].expand_as(clicks)
         if self.model == "dkn":
             return pool(clicks, self.weigh(torch.cat([candidate, clicks], -1)), mask)
@@ -214,7 +234,9 @@ class Recommender(nn.Module):
         return (readers * shown).sum(-1)
 
     def _user_vectors(self, ids: Tensor) -> Tensor:
-        return next((self._look_up(it, ids) for it in self.tables if it.startswith("users")), ids)
+        return next(
+            (self._look_up(name, ids) for name in self.tables if name.startswith("users")), ids
+        )
 
     def _look_up(self, table: str, ids: Tensor) -> Tensor:
         return self.tables[table](ids.clamp(max=self.tables[table].num_embeddings - 1))

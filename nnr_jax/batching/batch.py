@@ -4,9 +4,10 @@ A batch is laid out tightly first, then padded to a shape. An *item* is a vector
 candidate points to: a distinct article or, where articles are personalised, a mention of one.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from nnr_jax.batching.catalogue import Array
@@ -30,16 +31,18 @@ class Users(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """What to score for one history group: a row of its users, and an item."""
+    """What to score for one history group: a row of its users, an item, and numbers about both."""
 
     users: Array
     candidates: Array
+    features: dict[str, Array]
 
 
 class Batch(NamedTuple):
-    """`articles` and `mentions` have an entry per article group, the others per history group.
+    """The pairs to score, with their users and articles, in groups of like length.
 
-    `articles` holds the catalogue rows to encode. It is empty where all of them are encoded ahead.
+    `articles` and `mentions` have an entry for each title group, and the others for each history
+    group. `articles` holds the catalogue rows to encode, and is empty if all are encoded ahead.
     """
 
     articles: tuple[Array, ...]
@@ -53,13 +56,14 @@ def lay_out(
     times: np.ndarray,
     history: Ragged,
     candidates: Ragged,
+    features: Mapping[str, np.ndarray],
     history_groups: Iterable[tuple[int, int, int]],
     article_starts: np.ndarray | None,
 ) -> Batch:
     """A tight batch that scores `candidates` in their order.
 
-    A history group is a first row, an end and a length. Articles are personalised if
-    `article_starts` says where their groups begin.
+    `features` have a number for each candidate. A history group is a first row, an end and a
+    length. Articles are personalised if `article_starts` says where their groups begin.
     """
     mentions: tuple[Mentions, ...] = ()
     if article_starts is not None:
@@ -73,8 +77,30 @@ def lay_out(
         clicks, offered = history.between(start, stop), candidates.between(start, stop)
         readers = (user_ids[start:stop], times[start:stop])
         users.append(Users(*readers, clicks.padded(length), clicks.mask(length)))
-        pairs.append(Pairs(offered.owners(), offered.values))
+        own = slice(candidates.offsets[start], candidates.offsets[stop])
+        numbers = {name: values[own] for name, values in features.items()}
+        pairs.append(Pairs(offered.owners(), offered.values, numbers))
     return Batch((), mentions, tuple(users), tuple(pairs))
+
+
+def example_batch(
+    articles: int, users: int, clicks: int, pairs: int, personalised: bool, features: Iterable[str]
+) -> Batch:
+    """A batch of zeros with one group of each kind, in which each user has this many clicks."""
+
+    def zeros(count: int) -> np.ndarray:
+        return np.zeros(count, np.int32)
+
+    history = Ragged.from_lengths(zeros(users * clicks), np.full(users, clicks))
+    candidates = Ragged.from_lengths(
+        zeros(pairs), np.bincount(np.arange(pairs) % users, minlength=users)
+    )
+    numbers = {name: np.zeros(pairs, np.float32) for name in features}
+    starts = np.array([0, articles]) if personalised else None
+    batch = lay_out(
+        zeros(users), zeros(users), history, candidates, numbers, [(0, users, clicks)], starts
+    )
+    return batch._replace(articles=(zeros(articles),))
 
 
 def distinct(total: int, *lists: Ragged) -> tuple[np.ndarray, list[Ragged]]:
@@ -137,8 +163,9 @@ def _rows(entry: Any) -> int:
 
 
 def _append(entry: Any, rows: int) -> Any:
-    if isinstance(entry, tuple):
-        return type(entry)(*(_append(array, rows) for array in entry))
-    longer = np.zeros((rows, *entry.shape[1:]), entry.dtype)
-    longer[: len(entry)] = entry
-    return longer
+    def lengthen(array: np.ndarray) -> np.ndarray:
+        longer = np.zeros((rows, *array.shape[1:]), array.dtype)
+        longer[: len(array)] = array
+        return longer
+
+    return jax.tree.map(lengthen, entry)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
+from nnr_jax.data.encoded import EncodedArticles
 from nnr_jax.data.fields import ALONG_TITLE, title_lengths
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.tables import Articles
 
 Array = np.ndarray | jax.Array
 
@@ -16,7 +16,7 @@ Array = np.ndarray | jax.Array
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Catalogue:
-    """What lives on the device: the articles' fields, and the frozen embedding rows.
+    """The articles as the device holds them: their fields, and the frozen embedding rows.
 
     Articles are sorted by title group, and `lengths` are those groups' padded lengths.
     """
@@ -26,6 +26,7 @@ class Catalogue:
     lengths: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
     def take(self, rows: Array, length: int | None = None) -> dict[str, Array]:
+        """These articles' fields, with titles cut to this length."""
         return {
             name: (table[:, :length] if name in ALONG_TITLE else table)[rows]
             for name, table in self.fields.items()
@@ -34,25 +35,26 @@ class Catalogue:
 
 @dataclasses.dataclass(frozen=True)
 class LengthGroups:
-    """The length to which each group is padded, and the group of each row."""
+    """Rows sorted into groups: the length to which each is padded, and the group of each row."""
 
     lengths: tuple[int, ...]
     of_row: np.ndarray
 
     @classmethod
     def fit(cls, row_lengths: np.ndarray, edges: Sequence[int], limit: int) -> "LengthGroups":
-        """Each row joins the first edge that it fits under. Edges that get no row are dropped."""
+        """Puts each row with the first edge that it fits under. Unused edges are dropped."""
         steps = np.array([*sorted(edge for edge in edges if edge < limit), limit])
         lengths, of_row = np.unique(steps[np.searchsorted(steps, row_lengths)], return_inverse=True)
         return cls(tuple(lengths.tolist()), of_row.astype(np.uint8))
 
     def members(self) -> list[np.ndarray]:
+        """The rows of each group."""
         return [np.flatnonzero(self.of_row == group) for group in range(len(self.lengths))]
 
 
 @dataclasses.dataclass(frozen=True)
 class Grouping:
-    """Where the length groups end, and what the model needs of a batch."""
+    """How to lay out batches: where the length groups end, and what the model needs of them."""
 
     title_edges: tuple[int, ...]
     history_edges: tuple[int, ...]
@@ -74,7 +76,7 @@ class GroupedArticles:
     starts: np.ndarray
 
     @classmethod
-    def of(cls, articles: Articles, title_edges: Sequence[int]) -> "GroupedArticles":
+    def of(cls, articles: EncodedArticles, title_edges: Sequence[int]) -> "GroupedArticles":
         lengths, limit = title_lengths(articles.fields)
         groups = LengthGroups.fit(lengths, title_edges, limit)
         order = np.argsort(groups.of_row, kind="stable")
@@ -86,4 +88,5 @@ class GroupedArticles:
         )
 
     def locate(self, articles: Ragged) -> Ragged:
+        """Lists of a log's articles, as places in the catalogue."""
         return articles.with_values(self.place[articles.values])

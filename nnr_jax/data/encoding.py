@@ -1,143 +1,120 @@
-"""Builds vocabularies from the training log, and turns any log into their ids."""
+"""Turns logs into ids: those of vocabularies that the training log gives, or of a trained run's."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from nnr_jax.data import mind
 from nnr_jax.data.columns import require_column
-from nnr_jax.data.fields import COLUMN, ONE_HOT, PIECES, VOCABULARY_OF, Fields
-from nnr_jax.data.folder import Folder
-from nnr_jax.data.location import Frame, Location
-from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.split import Note
-from nnr_jax.data.tables import Articles, Log
-from nnr_jax.data.text import NO_ENTITY
-from nnr_jax.data.vectors import Vectors, read_vectors
+from nnr_jax.data.encoded import EncodedArticles, EncodedLog
+from nnr_jax.data.fields import (
+    CATEGORY_INDEX,
+    PIECES,
+    VOCABULARY_OF,
+    Fields,
+    TokenizedLog,
+    column_vocabulary,
+)
+from nnr_jax.data.log import Log
+from nnr_jax.data.pair_features import pair_features
+from nnr_jax.data.vocabularies import (
+    build_vocabularies,
+    describe_coverage,
+    with_entities_of,
+    with_words_of,
+)
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import InputError
 
-DEFAULT_WORD_WIDTH, DEFAULT_ENTITY_WIDTH = 300, 100
-# The first of these files that a folder has gives a vocabulary its vectors.
-VECTOR_FILES = {
-    "entities": (mind.ENTITY_VECTORS,),
-    "contexts": (mind.CONTEXT_VECTORS, mind.ENTITY_VECTORS),
-}
+
+def encode_splits(
+    splits: Mapping[str, Log], fields: Fields, word_vectors: Path | None
+) -> tuple[dict[str, EncodedLog], dict[str, Vocabulary]]:
+    """Every split in the ids of the vocabularies that the first, "train", gives; and those."""
+    logs = {name: fields.tokenize(log) for name, log in splits.items()}
+    vocabularies = build_vocabularies(logs, fields, word_vectors)
+    describe_coverage("train", logs["train"], vocabularies)
+    encoded = {
+        name: _encode(
+            log, fields, vocabularies if name == "train" else with_entities_of(log, vocabularies)
+        )
+        for name, log in logs.items()
+    }
+    return _with_title_pieces(encoded, fields, vocabularies)
 
 
-@dataclasses.dataclass(frozen=True)
-class Tokenized:
-    """A log whose article fields are tokens."""
-
-    folder: Folder
-    fields: dict[str, Ragged]
-
-    def tokens(self, vocabulary: str) -> list[str]:
-        """Every use of a token of this vocabulary, field after field."""
-        return [t for name in self.names(vocabulary) for t in self.fields[name].values.tolist()]
-
-    def names(self, vocabulary: str) -> list[str]:
-        return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
-
-    def vector_files(self, vocabulary: str) -> Iterator[Location]:
-        for root in [root for root in self.folder.roots if not isinstance(root, Frame)]:
-            paths = (root / name for name in VECTOR_FILES.get(vocabulary, ()))
-            yield from [path for path in paths if path.is_file()][:1]
+def encode_log(
+    log: Log, fields: Fields, vocabularies: Mapping[str, Vocabulary], word_vectors: Path | None
+) -> EncodedLog:
+    """A log in the ids of a trained run. New words take their vectors from `word_vectors`."""
+    tokenized = fields.tokenize(log)
+    extended = with_entities_of(tokenized, vocabularies)
+    if word_vectors and "words" in extended:
+        extended["words"] = with_words_of(tokenized, extended["words"], word_vectors, fields)
+    describe_coverage("log's", tokenized, extended)
+    encoded, _ = _with_title_pieces({"log": _encode(tokenized, fields, extended)}, fields, extended)
+    return encoded["log"]
 
 
-def build_vocabularies(train: Tokenized, fields: Fields, words: Vectors) -> dict[str, Vocabulary]:
-    """Only what training impressions mention gets a row, so that no row stays random."""
-    users = sorted(pc.unique(train.folder.impressions.users).to_pylist())
-    vocabularies = {"users": Vocabulary(users)}
-    for name in sorted({VOCABULARY_OF[field] for field in fields.names}):
-        tokens = set(train.tokens(name)) - {NO_ENTITY}
-        vectors = words if name == "words" else Vectors.empty(0)
-        if name in VECTOR_FILES:
-            path = next(train.vector_files(name), None)
-            vectors = read_vectors(path, tokens) if path else Vectors.empty(DEFAULT_ENTITY_WIDTH)
-            tokens &= fields.frequent_entities(train.folder.news)
-        vocabularies[name] = Vocabulary(sorted(tokens), vectors)
-    for name in fields.columns:
-        labels = sorted(set(train.folder.news["category"])) if name == ONE_HOT else []
-        width = len(labels) or require_column(train.folder, name).shape[1]
-        vocabularies[COLUMN + name] = Vocabulary(labels, Vectors.empty(width))
-    if fields.title_reader:
-        vocabularies[PIECES] = fields.title_reader.vocabulary(train.folder.news["title"].tolist())
-    return vocabularies
-
-
-def with_own_entities(
-    vocabularies: Mapping[str, Vocabulary], log: Tokenized, note: Note
-) -> dict[str, Vocabulary]:
-    """The vocabularies, with vectors for new entities from the log's own folders."""
-    extended = dict(vocabularies)
-    # Frozen vectors mean nothing to a model whose trained rows did not start from their like.
-    for name in [name for name, it in vocabularies.items() if it.pretrained.tokens]:
-        for path in log.vector_files(name):
-            vectors = read_vectors(path, log.tokens(name))
-            if extended[name].agrees_with(vectors):
-                extended[name] = extended[name].with_vectors(vectors)
-            else:
-                note(
-                    f"warning: {path} is not used, since training had other vectors for its {name}"
-                )
-    return extended
-
-
-def encode(log: Tokenized, fields: Fields, vocabularies: Mapping[str, Vocabulary]) -> Log:
-    arrays, frozen = {}, {}
+def _encode(
+    tokenized: TokenizedLog, fields: Fields, vocabularies: Mapping[str, Vocabulary]
+) -> EncodedLog:
+    log, arrays, frozen = tokenized.log, {}, {}
     for name in {VOCABULARY_OF[field] for field in fields.names}:
-        ids, rows = vocabularies[name].encode(log.tokens(name))
+        ids, rows = vocabularies[name].encode(tokenized.tokens(name))
         if len(rows):
             frozen[name] = rows
-        for field in log.names(name):
-            tokens = log.fields[field]
+        for field in tokenized.fields_of(name):
+            tokens = tokenized.fields[field]
             own, ids = np.split(ids, [len(tokens.values)])
             arrays[field] = tokens.with_values(own).padded(fields.width(field))
     for name in fields.columns:
-        arrays[name] = _column(log.folder, name, vocabularies[COLUMN + name])
-    users: pa.DictionaryArray = log.folder.impressions.users.dictionary_encode()
+        arrays[name] = _column(log, name, vocabularies[column_vocabulary(name)])
+    impressions, users = log.impressions, log.impressions.users.dictionary_encode()
     user_ids, _ = vocabularies["users"].encode(users.dictionary.to_pylist())
-    return Log(
-        articles=Articles(
-            ids=log.folder.news["id"].to_numpy(object),
-            titles=log.folder.news["title"].to_numpy(object),
-            categories=pd.factorize(log.folder.news["category"])[0],
+    return EncodedLog(
+        articles=EncodedArticles(
+            ids=log.articles["id"].to_numpy(object),
+            titles=log.articles["title"].to_numpy(object),
+            categories=pd.factorize(log.articles["category"])[0],
             fields=arrays,
             frozen=frozen,
         ),
-        impressions=log.folder.impressions,
+        impressions=impressions,
         user_ids=user_ids[users.indices.to_numpy()],
-        files=log.folder.files,
+        pair_features=pair_features(
+            fields.pair_features, impressions.history, impressions.candidates
+        ),
+        submission_name=log.submission_name,
     )
 
 
-def add_titles(
-    encoded: Sequence[Log],
-    fields: Fields,
-    vocabularies: Mapping[str, Vocabulary],
-    note: Note,
-) -> None:
-    """Gives the encoded logs the field that a language model reads, if there is one."""
-    if fields.title_reader:
-        read = fields.title_reader.read(
-            [it.articles.titles.tolist() for it in encoded], vocabularies[PIECES], note
-        )
-        for log, (ids, frozen) in zip(encoded, read, strict=True):
-            log.articles.fields[PIECES] = ids
-            if len(frozen):
-                log.articles.frozen[PIECES] = frozen
-
-
-def _column(folder: Folder, name: str, vocabulary: Vocabulary) -> np.ndarray:
-    width = vocabulary.pretrained.width
-    if name == ONE_HOT:
-        places = pd.Index(vocabulary.trained).get_indexer(folder.news["category"])
-        return (places[:, None] == np.arange(width)).astype(np.float32)
-    if (values := require_column(folder, name)).shape[1] != width:
-        raise InputError(f"{folder}: {name!r} must be {width} wide, as it was in training")
+def _column(log: Log, name: str, vocabulary: Vocabulary) -> np.ndarray:
+    if name == CATEGORY_INDEX:
+        places = pd.Index(vocabulary.trained).get_indexer(log.articles["category"])
+        return places.astype(np.int32)[:, None]
+    values, width = require_column(log, name), vocabulary.pretrained.width
+    if values.shape[1] != width:
+        raise InputError(f"{log}: {name!r} must be {width} wide, as it was in training")
     return values
+
+
+def _with_title_pieces(
+    logs: dict[str, EncodedLog], fields: Fields, vocabularies: dict[str, Vocabulary]
+) -> tuple[dict[str, EncodedLog], dict[str, Vocabulary]]:
+    """Adds the field that a language model reads and its vocabulary, if there is such a model."""
+    if not fields.title_reader:
+        return logs, vocabularies
+    titles = [log.articles.titles.tolist() for log in logs.values()]
+    vocabulary, read = fields.title_reader.read(titles, vocabularies.get(PIECES))
+    extended = {}
+    for (name, log), (ids, rows) in zip(logs.items(), read, strict=True):
+        articles = dataclasses.replace(
+            log.articles,
+            fields=log.articles.fields | {PIECES: ids},
+            frozen=log.articles.frozen | ({PIECES: rows} if len(rows) else {}),
+        )
+        extended[name] = dataclasses.replace(log, articles=articles)
+    return extended, vocabularies | {PIECES: vocabulary}

@@ -3,21 +3,22 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from nnr_jax.data.encoded import PADDING
+from nnr_jax.data.log import Log
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.tables import PADDING
-from nnr_jax.data.text import Entity, align, parse_entities, tokenize
+from nnr_jax.data.text import Entity, align, tokenize
 from nnr_jax.data.vocabulary import Vocabulary
 
 # The title as a language model reads it: the name of both the field and its vocabulary.
 PIECES = "title_pieces"
-# A column that every log has, over the categories of training. Another category gets zeros.
-ONE_HOT = "category_one_hot"
+# Columns that every log has: its place among the categories of training or -1, and that one-hot.
+CATEGORY_INDEX, ONE_HOT = "category_index", "category_one_hot"
 VOCABULARY_OF = {
     PIECES: PIECES,
     "title": "words",
@@ -28,21 +29,43 @@ VOCABULARY_OF = {
     "word_entities": "entities",
     "word_contexts": "contexts",
 }
-# A numeric column has a vocabulary under this prefix: no tokens, but the column's width.
-COLUMN = "column-"
 # These hold one token for each word of the title.
 ALONG_TITLE = ("title", "word_entities", "word_contexts", PIECES)
+
+
+def stored_column(name: str) -> str:
+    """The column that a log holds for the one that a part names. One-hot rows would be too wide."""
+    return CATEGORY_INDEX if name == ONE_HOT else name
+
+
+def column_vocabulary(name: str) -> str:
+    """The name of the vocabulary that records a column's width, and the categories' order."""
+    return f"column-{ONE_HOT if name == CATEGORY_INDEX else name}"
 
 
 class TitleReader(Protocol):
     """A language model, as far as the data needs to know it."""
 
-    def vocabulary(self, titles: Sequence[str]) -> Vocabulary: ...
-
     def read(
-        self, logs: Sequence[Sequence[str]], vocabulary: Vocabulary, note: Callable[[str], None]
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each log's titles: a padded row of ids each, and the frozen rows that they use."""
+        self, logs: Sequence[Sequence[str]], vocabulary: Vocabulary | None
+    ) -> tuple[Vocabulary, list[tuple[np.ndarray, Any]]]:
+        """The vocabulary, and for each log's titles their padded ids and the frozen rows."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizedLog:
+    """A log, and its articles' fields as lists of tokens."""
+
+    log: Log
+    fields: dict[str, Ragged]
+
+    def fields_of(self, vocabulary: str) -> list[str]:
+        return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
+
+    def tokens(self, vocabulary: str) -> list[str]:
+        """Every use of a token of this vocabulary, field after field."""
+        fields = (self.fields[name] for name in self.fields_of(vocabulary))
+        return [token for field in fields for token in field.values.tolist()]
 
 
 def title_lengths(fields: Mapping[str, Any]) -> tuple[np.ndarray, int]:
@@ -55,7 +78,10 @@ def title_lengths(fields: Mapping[str, Any]) -> tuple[np.ndarray, int]:
 
 @dataclasses.dataclass(frozen=True)
 class Fields:
-    """Which fields to extract, and where to cut them. A `title_reader` adds PIECES to `names`."""
+    """What a model reads of a log, and where its texts are cut.
+
+    `names` are the fields that are split into tokens here. A `title_reader` adds `PIECES`.
+    """
 
     names: tuple[str, ...]
     title_length: int = 30
@@ -63,41 +89,47 @@ class Fields:
     entities_length: int = 10
     entity_confidence: float = 0.5
     entity_count: float = 2.0
+    split_unspaced: bool = True
+    fold_case: bool = True
     columns: tuple[str, ...] = ()
+    pair_features: tuple[str, ...] = ()
     title_reader: TitleReader | None = None
 
     def width(self, name: str) -> int:
+        """The most tokens that a field keeps."""
         if name in ALONG_TITLE:
             return self.title_length
         return {"abstract": self.abstract_length, "entities": self.entities_length}.get(name, 1)
 
-    def extract(self, news: pd.DataFrame) -> dict[str, Ragged]:
+    def tokenize(self, log: Log) -> TokenizedLog:
         fields = {}
         for name in self.names:
-            rows = [row[: self.width(name)] for row in self._tokens(news, name)]
+            rows = [row[: self.width(name)] for row in self._tokens(log.articles, name)]
             tokens = np.array(list(itertools.chain.from_iterable(rows)), object)
             fields[name] = Ragged.from_lengths(tokens, np.array([len(row) for row in rows], int))
-        return fields
+        return TokenizedLog(log, fields)
 
-    def frequent_entities(self, news: pd.DataFrame) -> set[str]:
+    def frequent_entities(self, articles: pd.DataFrame) -> set[str]:
         """The entities whose confidence-weighted count earns them a trainable row."""
         counts: dict[str, float] = collections.defaultdict(float)
         for column in ("title_entities", "abstract_entities"):
-            for entity in itertools.chain.from_iterable(self._entities(news, column)):
+            for entity in itertools.chain.from_iterable(self._entities(articles, column)):
                 counts[entity.id] += entity.confidence * len(entity.offsets)
         return {entity for entity, count in counts.items() if count > self.entity_count}
 
-    def _tokens(self, news: pd.DataFrame, name: str) -> list[list[str]]:
+    def _tokens(self, articles: pd.DataFrame, name: str) -> list[list[str]]:
         if name in ("title", "abstract"):
-            return list(map(tokenize, news[name].tolist()))
+            return [tokenize(text, self.split_unspaced) for text in articles[name].tolist()]
         if name in ("category", "subcategory"):
-            return [[f"{name}:{value}"] for value in news[name].tolist()]
-        entities = self._entities(news, "title_entities")
+            return [[f"{name}:{value}"] for value in articles[name].tolist()]
+        entities = self._entities(articles, "title_entities")
         if name == "entities":
             return [[entity.id for entity in row] for row in entities]
-        titles = zip(news["title"].tolist(), entities, strict=True)
-        return [align(title, found, self.title_length) for title, found in titles]
+        titles = zip(articles["title"].tolist(), entities, strict=True)
+        return [
+            align(title, found, self.title_length, self.split_unspaced) for title, found in titles
+        ]
 
-    def _entities(self, news: pd.DataFrame, column: str) -> list[list[Entity]]:
-        rows = map(parse_entities, news[column].tolist())
-        return [[it for it in row if it.confidence > self.entity_confidence] for row in rows]
+    def _entities(self, articles: pd.DataFrame, column: str) -> list[list[Entity]]:
+        rows, least = articles[column].tolist(), self.entity_confidence
+        return [[entity for entity in row if entity.confidence > least] for row in rows]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nnr_jax.data.tables import FIRST_ID, UNKNOWN
+from nnr_jax.data.encoded import FIRST_ID, UNKNOWN
 from nnr_jax.data.vectors import Vectors
 
 DEFAULT_SCALE = 0.1
@@ -15,13 +15,17 @@ DEFAULT_SCALE = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
-    """`trained` tokens have a trainable row. Others take a frozen `pretrained` one, or zeros."""
+    """The tokens of one embedding table.
+
+    Those in `trained` have a trainable row. Others take a frozen `pretrained` one, or zeros.
+    """
 
     trained: list[str]
     pretrained: Vectors = dataclasses.field(default_factory=lambda: Vectors.empty(0))
 
     @property
     def size(self) -> int:
+        """The number of trainable rows, with those of padding and the unknown token."""
         return FIRST_ID + len(self.trained)
 
     def encode(self, tokens: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,34 +1,43 @@
-"""Sizes a recipe's parts to a dataset, and draws their first parameters."""
+"""Sizes a model's parts to a dataset, and draws their first parameters."""
 
+import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.typing import DTypeLike
 
-from nnr_jax.batching.batch import Batch, Mentions, Pairs, Users
+from nnr_jax.batching.batch import Batch, example_batch
 from nnr_jax.batching.catalogue import Catalogue
-from nnr_jax.data.fields import COLUMN, PIECES, VOCABULARY_OF
+from nnr_jax.data.fields import CATEGORY_INDEX, PIECES, VOCABULARY_OF, column_vocabulary
 from nnr_jax.data.vocabulary import Vocabulary
+from nnr_jax.errors import InputError
 from nnr_jax.models.embeddings import Table
-from nnr_jax.models.recipes import Recipe
-from nnr_jax.models.recommender import Recommender, user_vectors_of
+from nnr_jax.models.late_fusion import DotProduct, LateFusion
+from nnr_jax.models.part import LOSSES, Part
+from nnr_jax.models.parts import Parts
+from nnr_jax.models.recommender import Recommender
 
-FUSIONS = ("early", "late")
-PARTS = {
+Params = dict[str, Any]
+AnyPart = TypeVar("AnyPart", bound=Part)
+# Under which heading each group of parameters is counted.
+COUNTED_AS = {
     "embeddings": "embeddings",
     "news_encoder": "news",
     "user_encoder": "user",
     "scorer": "user",
 }
-Params = dict[str, Any]
 
 
 class Pretrained(NamedTuple):
-    """For each table, some rows and the vectors that they start from. `layers` are parameters."""
+    """The weights that do not start at random.
+
+    `tables` has some rows of each table and their vectors, and `layers` a tree of parameters.
+    """
 
     tables: Mapping[str, tuple[Any, Any]]
     layers: Params
@@ -37,25 +46,67 @@ class Pretrained(NamedTuple):
 NOTHING_PRETRAINED = Pretrained({}, {})
 
 
-def build_model(
-    recipe: Recipe, vocabularies: Mapping[str, Vocabulary], dtype: DTypeLike
+def build_recommender(
+    parts: Parts, vocabularies: Mapping[str, Vocabulary], dtype: DTypeLike
 ) -> Recommender:
-    news, tables = recipe.news, []
-    for name in sorted({VOCABULARY_OF[field] for field in news.needs.fields}):
+    """A recommender whose tables and parts have the sizes that these vocabularies call for."""
+    tables = {}
+    for name in sorted({VOCABULARY_OF[field] for field in parts.news.fields}):
         vocabulary = vocabularies[name]
-        width = news.needs.category_width if name == "categories" else vocabulary.pretrained.width
+        width = parts.news.category_width if name == "categories" else vocabulary.pretrained.width
         trained = name != PIECES or bool(vocabulary.trained)
-        tables.append(Table(name, vocabulary.size, width, vocabulary.scale(), trained))
-    columns = {name: vocabularies[COLUMN + name].pretrained.width for name in recipe.columns}
-    news = news.sized({table.name: table.width for table in tables}, columns)
-    user = recipe.user.clone(width=news.output_width)
-    for wanted in user_vectors_of(news, user):
-        tables.append(Table(wanted.name, vocabularies["users"].size, wanted.width, wanted.scale))
-    distinct = tuple({table.name: table for table in tables}.values())
-    return Recommender(news, user, recipe.scorer, distinct, tuple(columns.items()), dtype)
+        tables[name] = Table(name, vocabulary.size, width, vocabulary.scale(), trained)
+    widths = {
+        name: vocabularies[column_vocabulary(name)].pretrained.width for name in parts.columns
+    }
+    sizes = {
+        "word_width": tables["words"].width if "words" in tables else 0,
+        "category_count": widths.get(CATEGORY_INDEX, 0),
+    }
+
+    def assemble(parts: Parts) -> Recommender:
+        count = vocabularies["users"].size
+        users = {
+            wanted.table: Table(wanted.table, count, wanted.width, wanted.scale)
+            for wanted in parts.user_vectors
+        }
+        columns = tuple(
+            (name, 1 if name == CATEGORY_INDEX else widths[name]) for name in parts.columns
+        )
+        return Recommender(
+            parts, (*tables.values(), *users.values()), columns, sizes["category_count"], dtype
+        )
+
+    news, user, scorer = (_with_sizes(part, sizes) for part in parts)
+    width = _news_width(assemble(Parts(news, LateFusion(), DotProduct())))
+    if user.width not in (0, width):
+        raise InputError(
+            f"{user.description} has the width {user.width}, but the news vectors have "
+            f"{width}; leave its width out"
+        )
+    return assemble(Parts(news, user.clone(width=width), scorer))
+
+
+def _with_sizes(part: AnyPart, sizes: Mapping[str, int]) -> AnyPart:
+    return part.clone(**{name: size for name, size in sizes.items() if hasattr(type(part), name)})
+
+
+@functools.lru_cache(maxsize=64)
+def _news_width(model: Recommender) -> int:
+    """The width of the news vectors, found by tracing the news encoder alone."""
+
+    def encode(bound: Recommender) -> Array:
+        catalogue, batch = _example(model, rows=3, length=5)
+        (users,) = batch.users
+        return bound.news_vectors(catalogue.fields, catalogue.frozen, users.ids, users.times)
+
+    return jax.eval_shape(
+        lambda: model.init_with_output(jax.random.key(0), method=encode)[0]
+    ).shape[1]
 
 
 def pretrained_rows(model: Recommender, vocabularies: Mapping[str, Vocabulary]) -> dict:
+    """For each table with pretrained vectors: the rows that have one, and those vectors."""
     names = {table.name for table in model.tables}
     return {
         name: vocabulary.initial_rows()
@@ -65,12 +116,20 @@ def pretrained_rows(model: Recommender, vocabularies: Mapping[str, Vocabulary]) 
 
 
 def init_params(model: Recommender, key: Array, pretrained: Pretrained) -> Params:
-    params = dict(model.clone(dtype=jnp.float32).init(key, *_example(model, 3, 5))["params"])
+    """A seed's first parameters, in fp32."""
+    variables = model.clone(dtype=jnp.float32).init(key, *_example(model, rows=3, length=5))
+    if stateful := variables.keys() - {"params", "intermediates", LOSSES}:
+        collection = min(stateful)
+        owners = dict(zip(("news_encoder", "user_encoder", "scorer"), model.parts, strict=True))
+        owner = owners[next(iter(variables[collection]))]
+        raise InputError(f"{owner.description} must not keep {collection}")
+    params = dict(variables["params"])
     for name, (rows, vectors) in pretrained.tables.items():
         params["embeddings"][name] = params["embeddings"][name].at[rows].set(vectors)
     return unflatten_dict(flatten_dict(params) | flatten_dict(pretrained.layers))
 
 
+@functools.lru_cache(maxsize=64)
 def abstract_params(model: Recommender) -> Params:
     """The parameters' shapes and dtypes, without the memory."""
     return jax.eval_shape(lambda: init_params(model, jax.random.key(0), NOTHING_PRETRAINED))
@@ -79,29 +138,39 @@ def abstract_params(model: Recommender) -> Params:
 def check_shapes(model: Recommender) -> None:
     """Applies the parameters to other sizes than they were made for, as length groups will."""
     variables = {"params": abstract_params(model)}
-    jax.eval_shape(lambda given: model.apply(given, *_example(model, 2, 7)), variables)
+    jax.eval_shape(lambda given: model.apply(given, *_example(model, rows=2, length=7)), variables)
 
 
 def count_parameters(model: Recommender) -> dict[str, int]:
-    """By part. User-id vectors count with the encoder that reads them, and the scorer as "user"."""
-    params, counts = abstract_params(model), dict.fromkeys(PARTS.values(), 0)
+    """The number of parameters in the embeddings, the news encoder and the user encoder.
+
+    User-id vectors count with the encoder that reads them, and the scorer with the user encoder.
+    """
+    params, counts = abstract_params(model), dict.fromkeys(COUNTED_AS.values(), 0)
     for name, part in params.items():
-        counts[PARTS[name]] += sum(array.size for array in jax.tree.leaves(part))
-    news_users = [wanted.name for wanted in user_vectors_of(model.news_encoder)]
-    for name in {it.name for it in user_vectors_of(model.news_encoder, model.user_encoder)}:
-        counts["embeddings"] -= params["embeddings"][name].size
-        counts["news" if name in news_users else "user"] += params["embeddings"][name].size
+        counts[COUNTED_AS[name]] += sum(array.size for array in jax.tree.leaves(part))
+    news_user = model.parts.news.needs.user
+    for table in {wanted.table for wanted in model.parts.user_vectors}:
+        size = params["embeddings"][table].size
+        counts["embeddings"] -= size
+        counts["news" if news_user and news_user.table == table else "user"] += size
     return counts
 
 
 def _example(model: Recommender, rows: int, length: int) -> tuple[Catalogue, Batch]:
-    row, cells = jnp.zeros(rows, jnp.int32), jnp.zeros((rows, length), jnp.int32)
-    fields = {
-        name: cells[:, :1] if VOCABULARY_OF[name] == "categories" else cells
-        for name in model.news_encoder.needs.fields
+    """Inputs of zeros, with this many articles and users, and titles and histories this long."""
+    fields: dict[str, Any] = {
+        name: np.zeros((rows, 1 if VOCABULARY_OF[name] == "categories" else length), np.int32)
+        for name in model.parts.news.fields
     }
-    fields.update({name: jnp.zeros((rows, width)) for name, width in model.column_widths})
-    users = Users(row, row, cells, cells == 0)
-    batch = Batch((row,), (Mentions(row, row),), (users,), (Pairs(row, row),))
-    frozen = {it.name: jnp.zeros((1, it.width)) for it in model.tables if not it.trained}
-    return Catalogue(dict(fields), frozen, (length,)), batch
+    for name, width in model.column_widths:
+        fields[name] = np.zeros((rows, width), np.int32 if name == CATEGORY_INDEX else np.float32)
+    frozen = {
+        table.name: np.zeros((1, table.width), np.float32)
+        for table in model.tables
+        if not table.trained
+    }
+    batch = example_batch(
+        rows, rows, length, rows, model.parts.personalised, model.parts.pair_features
+    )
+    return jax.tree.map(jnp.asarray, (Catalogue(fields, frozen, (length,)), batch))

@@ -1,6 +1,7 @@
 """Embedding tables. The recommender looks ids up, so encoders see only vectors."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,11 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from nnr_jax.data.tables import FIRST_ID
+from nnr_jax.data.encoded import FIRST_ID
 
 
 class Tokens(NamedTuple):
-    """One article field. Padding and unknown tokens are zero vectors; only padding is masked."""
+    """One field of some articles, as `vectors` and their `mask`.
+
+    Padding and unknown tokens are zero vectors. Only padding is masked.
+    """
 
     vectors: Float[Array, "rows length width"]
     mask: Bool[Array, "rows length"]
@@ -21,8 +25,9 @@ class Tokens(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`size` counts the padding and unknown ids. Random rows start with the spread `scale`.
+    """The shape of an embedding table.
 
+    `size` counts the padding and unknown ids, and random rows start with the spread `scale`.
     A table that is not `trained` has no parameter: all of its rows come frozen with the articles.
     """
 
@@ -34,6 +39,8 @@ class Table:
 
 
 class Embeddings(nn.Module):
+    """All of a model's embedding tables."""
+
     tables: tuple[Table, ...]
 
     def setup(self) -> None:
@@ -46,7 +53,7 @@ class Embeddings(nn.Module):
         }
 
     def __call__(self, name: str, ids: Array, frozen: Array | None = None) -> Array:
-        """In fp32, so that a common word's gradient is summed in fp32."""
+        """The vectors of these ids. They are fp32, so that a word's gradient is summed in fp32."""
         if name not in self.rows:
             assert frozen is not None
             return _rows_from(frozen, ids - FIRST_ID, first=0)
@@ -58,7 +65,7 @@ class Embeddings(nn.Module):
 
 
 def _rows_from(table: Array, ids: Array, first: int) -> Array:
-    """Zeros for ids before `first` or past the end."""
+    """The table's rows, with zeros for ids before `first` or past the end."""
     return jnp.take(table, jnp.where(ids >= first, ids, len(table)), axis=0, fill_value=0)
 
 
@@ -71,3 +78,8 @@ def gather(tree: Any, rows: Any) -> Any:
         return jnp.asarray(array, jnp.float32).at[rows].get(mode="clip").astype(array.dtype)
 
     return jax.tree.map(take, tree)
+
+
+def concatenate(groups: Sequence[Any]) -> Any:
+    """Joins pytrees of the same structure along their first axis."""
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *groups)

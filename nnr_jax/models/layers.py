@@ -1,7 +1,6 @@
-"""The layers that the encoders share.
+"""The layers that the encoders share, other than attention.
 
-No layer has a dtype: each computes in that of its input and parameters, and softmaxes in fp32.
-Biases that would cancel in a softmax are left out, since Adam amplifies their rounding noise.
+No layer has a dtype: each computes in that of its input and parameters.
 """
 
 import math
@@ -31,23 +30,11 @@ class Dense(nn.Module):
         return dense(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
 
-class Affine(nn.Module):
-    """A dense layer whose weights are at hand."""
-
-    inputs: int
-    features: int
-
-    def setup(self) -> None:
-        shape = (self.inputs, self.features)
-        self.kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
-        self.bias = self.param("bias", nn.initializers.zeros, shape[1:])
-
-    def __call__(self, rows: Rows) -> Float[Array, "rows features"]:
-        return rows @ self.kernel + self.bias[None]
-
-
 class Dropout(nn.Module):
-    """Active whenever the model is given a "dropout" key. Appended rows leave the others' masks."""
+    """Dropout that is on whenever the model is given a "dropout" key, so it needs no flag.
+
+    An element's mask depends on its position alone, so appending rows changes no other row's.
+    """
 
     rate: float
 
@@ -69,116 +56,33 @@ def _avalanche(bits: Array) -> Array:
     return bits ^ (bits >> 16)
 
 
-def masked_softmax(logits: Array, mask: Array) -> Array:
-    """Over the last axis. A row that is wholly masked gets zeros."""
-    return jnp.where(mask, _softmax(jnp.where(mask, logits, 0), mask), 0)
-
-
-@jax.custom_jvp
-def _softmax(logits: Array, mask: Array) -> Array:
-    """A row that is wholly masked gets even weights. A sum, unlike `where`, fuses on a CPU."""
-    shifted = logits.astype(jnp.float32) + jnp.where(mask, 0, -1e30)
-    return jax.nn.softmax(shifted).astype(logits.dtype)
-
-
-@_softmax.defjvp
-def _softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # The backward pass keeps the weights alone. Autodiff would keep three arrays of their size.
-    weights = _softmax(*primals)
-    weighted = weights.astype(jnp.float32) * tangents[0]
-    return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(weights.dtype)
-
-
 def gelu(inputs: Array) -> Array:
-    """The exact one. Flax's goes through erfc, which on a CPU is slower than erf."""
+    """The exact GELU. Flax's goes through erfc, which on a CPU is slower than erf."""
     return inputs * (1 + jax.lax.erf(inputs / math.sqrt(2))) / 2
 
 
 def masked_mean(steps: Steps, mask: Mask) -> Rows:
-    """In fp32. A row that is wholly masked gets zeros."""
+    """The mean of each row's real steps, in fp32. A row that is wholly masked gets zeros."""
     total = jnp.where(mask[..., None], steps, 0).sum(axis=1, dtype=jnp.float32)
     return total / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
 
 
 def unit(vectors: Array) -> Array:
-    """At length 1, in fp32. A zero vector stays zero, and gets no gradient."""
+    """The vectors scaled to length 1, in fp32. A zero vector stays zero, and gets no gradient."""
     vectors = vectors.astype(jnp.float32)
     squares = (vectors**2).sum(axis=-1, keepdims=True)
     return vectors * jnp.where(squares > 0, jax.lax.rsqrt(squares + 1e-12), 0)
 
 
-class Pool(nn.Module):
-    """The steps' mean, weighted by a softmax. Its weights are what `explain` shows."""
-
-    def __call__(self, steps: Steps, logits: Float[Array, "rows length"], mask: Mask) -> Rows:
-        return self.by_weights(steps, masked_softmax(logits, mask))
-
-    def by_weights(self, steps: Steps, weights: Float[Array, "rows length"]) -> Rows:
-        self.sow("intermediates", "weights", weights)
-        return jnp.einsum("rl,rlw->rw", weights, steps)
-
-    def by_query(self, steps: Steps, query: Rows, mask: Mask) -> Rows:
-        return self(steps, jnp.einsum("rlw,rw->rl", steps, query), mask)
-
-
-class Importance(nn.Module):
-    """Additive attention's logit: q · tanh(W x + b)."""
-
-    query_width: int
-
-    @nn.compact
-    def __call__(self, inputs: Float[Array, "*steps width"]) -> Float[Array, "*steps"]:
-        hidden = jnp.tanh(Dense(self.query_width, name="hidden")(inputs))
-        return Dense(1, use_bias=False, name="query")(hidden)[..., 0]
-
-
-class AdditiveAttention(nn.Module):
-    query_width: int
-
-    @nn.compact
-    def __call__(self, steps: Steps, mask: Mask) -> Rows:
-        return Pool()(steps, Importance(self.query_width, name="importance")(steps), mask)
-
-
-class SelfAttention(nn.Module):
-    """Multi-head self-attention with an output projection. Heads round their width up."""
-
-    width: int
-    heads: int
-    input_bias: bool = True
-    dropout: float = 0.0
-
-    def setup(self) -> None:
-        inner = self.heads * math.ceil(self.width / self.heads)
-        self.query = Dense(inner, self.input_bias)
-        self.key = Dense(inner, use_bias=False)
-        self.value = Dense(inner, self.input_bias)
-        self.output = Dense(self.width)
-        self.drop = Dropout(self.dropout)
-
-    def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length out"]:
-        return self.attend(self.project(steps), mask)
-
-    def project(self, inputs: Array) -> tuple[Array, Array, Array]:
-        """The part that sees one step at a time."""
-        return self.query(inputs), self.key(inputs), self.value(inputs)
-
-    def attend(self, projected: tuple[Array, Array, Array], mask: Mask) -> Array:
-        query, key, value = (
-            part.reshape(*mask.shape, self.heads, -1).swapaxes(1, 2) for part in projected
-        )
-        logits = jnp.einsum("rhqd,rhkd->rhqk", query, key) / math.sqrt(query.shape[-1])
-        weights = self.drop(_softmax(logits, mask[:, None, None, :]))
-        mixed = jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2)
-        return self.output(
-            jnp.where(mask.any(axis=1)[:, None, None], mixed.reshape(*mask.shape, -1), 0)
-        )
-
-
 class Convolution(nn.Module):
-    """A convolution as matrix products: under `vmap`, XLA's own is far slower on a CPU.
+    """A convolution over `[rows, length, width]`, which sees zeros past the real steps.
 
-    A window is centred on its step, or starts there. Past the real steps it sees zeros.
+    It is written as matrix products, since XLA's own is far slower under `vmap` on a CPU.
+
+    Attributes:
+        filters: The width of its output.
+        window: How many steps it sees at once.
+        centred: Whether a window is centred on its step, or else starts there.
     """
 
     filters: int
@@ -205,11 +109,13 @@ class Convolution(nn.Module):
 
     @nn.compact
     def kernel(self, inputs: int) -> Array:
+        """The weights, `[inputs, window, filters]`."""
         shape = (inputs, self.window, self.filters)
         return self.param("kernel", nn.initializers.lecun_normal(in_axis=(0, 1)), shape)
 
     @nn.compact
     def bias(self) -> Array:
+        """A number for each filter."""
         return self.param("bias", nn.initializers.zeros, (self.filters,))
 
     def _padded(self, steps: Array, mask: Mask) -> Array:
@@ -219,7 +125,13 @@ class Convolution(nn.Module):
 
 
 class Gru(nn.Module):
-    """A gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
+    """A gated recurrent unit (Cho et al., 2014) over `[rows, length, width]`.
+
+    As in PyTorch, the reset gate is applied after the product.
+
+    Attributes:
+        width: The width of its state.
+    """
 
     width: int
 
@@ -228,11 +140,12 @@ class Gru(nn.Module):
         return self._run(self.project(steps), mask, None)[1].swapaxes(0, 1)
 
     def final(self, projected: Array, mask: Mask, initial: Array | None = None) -> Array:
+        """The last state alone, from the result of `project`."""
         return self._run(projected, mask, initial)[0]
 
     @nn.compact
     def project(self, inputs: Array) -> Array:
-        """The part that sees one step at a time."""
+        """The inputs' share of the gates, which depends on one step at a time."""
         return Dense(3 * self.width, name="input")(inputs)
 
     @nn.compact
@@ -252,16 +165,3 @@ class Gru(nn.Module):
         if initial is None:
             initial = jnp.zeros((len(mask), self.width), projected.dtype)
         return jax.lax.scan(advance, initial, (projected.swapaxes(0, 1), mask.T))
-
-
-class PreferenceQuery(nn.Module):
-    """NPA's attention query, made from a user's vector."""
-
-    width: int
-    hidden_width: int
-    dropout: float
-
-    @nn.compact
-    def __call__(self, user: Rows) -> Float[Array, "rows out"]:
-        preference = Dropout(self.dropout)(nn.relu(Dense(self.hidden_width, name="hidden")(user)))
-        return jnp.tanh(Dense(self.width, name="query")(preference))

@@ -1,128 +1,64 @@
-"""What a recommender expects of its parts.
-
-Every method is a plain function of padded arrays. The stages say how often each piece of work
-runs: once per distinct article, once per user, or once per pair of user and candidate.
-"""
+"""The three parts of a model, and what they need together."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator
 from typing import Any
 
-import flax.linen as nn
-from jax import Array
-
-# Tokens for each field, and an array for each numeric column.
-Article = Mapping[str, Any]
-# The collection in which a part sows an auxiliary loss, as a value for each of its rows.
-LOSSES = "losses"
+from nnr_jax.data.fields import stored_column
+from nnr_jax.models.base import NewsEncoder, Scorer, UserEncoder, UserVector
+from nnr_jax.models.hashing import CustomPart
 
 
-@dataclasses.dataclass(frozen=True)
-class UserVector:
-    """A trained vector for each user id. Parts that ask for the same width share its table.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Parts:
+    """A news encoder, a user encoder and a scorer.
 
-    Users unseen in training get zeros, and so do training users at the rate `forget`.
+    Two are equal if their code and settings are. So `jit` sees an edit to a function that a user's
+    part calls, and a part may hold arrays.
     """
 
-    width: int
-    forget: float
-    dropout: float = 0.0
-    scale: float = 0.0
+    news: NewsEncoder
+    user: UserEncoder
+    scorer: Scorer
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.news, self.user, self.scorer))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Parts) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @functools.cached_property
+    def _identity(self) -> tuple:
+        return tuple((type(part).__module__, str(CustomPart.of(part))) for part in self)
+
+    @functools.cached_property
+    def personalised(self) -> bool:
+        """Whether an article's vector depends on its reader or on the time."""
+        return self.news.is_personalised
 
     @property
-    def name(self) -> str:
-        return f"users_{self.width}"
-
-
-@dataclasses.dataclass(frozen=True)
-class Needs:
-    """What a part asks of the data and the batches.
-
-    `time`, `columns` and a scorer's `clicks` and `mask` come as keywords, to those that ask.
-    A user encoder gets the clicks' columns in `__call__`, and the candidate's in `attend`.
-    """
-
-    fields: tuple[str, ...] = ()
-    category_width: int = 0
-    # Fields whose `per_token` draws no dropout, so that it may run on their table instead.
-    by_table: tuple[str, ...] = ()
-    user: UserVector | None = None
-    candidate: bool = False
-    clicks: bool = False
-    time: bool = False
-    columns: tuple[str, ...] = ()
-
-
-class NewsEncoder(nn.Module):
-    """Article fields → a vector of `output_width`.
-
-    One that needs a user vector or the time returns any state, and finishes in `personalize`.
-    """
+    def candidate_aware(self) -> bool:
+        """Whether each candidate meets each click."""
+        return self.user.needs.candidate or self.scorer.needs.clicks
 
     @property
-    def needs(self) -> Needs:
-        raise NotImplementedError
+    def timed(self) -> bool:
+        return any(part.needs.time for part in self)
+
+    @functools.cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The numeric article columns that the data must hold."""
+        return tuple(sorted({stored_column(name) for part in self for name in part.needs.columns}))
 
     @property
-    def output_width(self) -> int:
-        raise NotImplementedError
+    def pair_features(self) -> tuple[str, ...]:
+        return self.scorer.needs.pair_features
 
-    @nn.nowrap
-    def sized(self, tables: Mapping[str, int], columns: Mapping[str, int]) -> "NewsEncoder":
-        """For an encoder that must know the widths of its inputs ahead."""
-        return self
-
-    def per_token(self, field: str, vectors: Array) -> Array:
-        """What `__call__` gets for each token: work that depends on the token alone."""
-        return vectors
-
-    def __call__(self, article: Article) -> Any:
-        raise NotImplementedError
-
-    def per_user(self, user: Any) -> Any:
-        return user
-
-    def personalize(self, state: Any, user: Any) -> Array:
-        raise NotImplementedError
-
-
-class UserEncoder(nn.Module):
-    """Clicks, oldest first and then padding → a vector of the news encoder's `width`.
-
-    An encoder that needs the candidate returns any state instead, and finishes in `attend`.
-    """
-
-    width: int = 0
-
-    @property
-    def needs(self) -> Needs:
-        return Needs()
-
-    def per_click(self, news: Array) -> Any:
-        """What `__call__` gets for each click: work that depends on the article alone."""
-        return news
-
-    def __call__(self, clicks: Any, mask: Array, user: Array | None) -> Any:
-        raise NotImplementedError
-
-    def per_candidate(self, news: Array) -> Any:
-        """What `attend` gets for each candidate."""
-        return news
-
-    def attend(self, state: Any, candidate: Any, **columns: Array) -> Array:
-        raise NotImplementedError
-
-
-class Scorer(nn.Module):
-    """A user vector and a candidate → an fp32 score."""
-
-    @property
-    def needs(self) -> Needs:
-        return Needs()
-
-    def per_candidate(self, news: Array) -> Any:
-        """What `__call__` gets for each candidate."""
-        return news
-
-    def __call__(self, user: Array, candidate: Any) -> Array:
-        raise NotImplementedError
+    @functools.cached_property
+    def user_vectors(self) -> list[UserVector]:
+        """The distinct kinds of id vector that the encoders ask for."""
+        return list(dict.fromkeys(part.needs.user for part in self if part.needs.user))

@@ -11,22 +11,27 @@ from jax.typing import DTypeLike
 
 from nnr_jax.batching.batch import Batch, Pairs, Users
 from nnr_jax.batching.catalogue import Catalogue
-from nnr_jax.data.fields import VOCABULARY_OF
-from nnr_jax.data.tables import PADDING, UNKNOWN
-from nnr_jax.models.embeddings import Embeddings, Table, Tokens, gather
+from nnr_jax.data.encoded import PADDING, UNKNOWN
+from nnr_jax.data.fields import CATEGORY_INDEX, ONE_HOT, VOCABULARY_OF, stored_column
+from nnr_jax.models.base import UserVector
+from nnr_jax.models.calling import require_shape
+from nnr_jax.models.embeddings import Embeddings, Table, Tokens, concatenate, gather
 from nnr_jax.models.layers import Dropout
-from nnr_jax.models.parts import Needs, NewsEncoder, Scorer, UserEncoder, UserVector
+from nnr_jax.models.part import Part
+from nnr_jax.models.parts import Parts
+from nnr_jax.models.whole import article_inputs, click_inputs
 
 
 class Items(NamedTuple):
-    """News vectors, their numeric columns, and what each role makes of them, if anything."""
+    """The news vectors that a batch points to, with their columns and the stages' results."""
 
     vectors: Array
     columns: dict[str, Array]
-    roles: dict[str, Any]
+    staged: dict[str, Any]
 
     def take(self, role: str, rows: Any) -> Any:
-        return gather(self.roles.get(role, self.vectors), rows)
+        """Some rows of a stage's result, or of the vectors where that stage does nothing."""
+        return gather(self.staged.get(role, self.vectors), rows)
 
 
 class Scored(NamedTuple):
@@ -38,78 +43,76 @@ class Scored(NamedTuple):
 
 
 class Recommender(nn.Module):
-    """Whatever draws dropout runs group by group, so that one group's padding moves no other's."""
+    """Scores a batch's (user, candidate) pairs with a news encoder, a user encoder and a scorer.
 
-    news_encoder: NewsEncoder
-    user_encoder: UserEncoder
-    scorer: Scorer
+    Whatever draws dropout runs group by group, so that one group's padding moves no other's masks.
+    """
+
+    parts: Parts
     tables: tuple[Table, ...]
     column_widths: tuple[tuple[str, int], ...] = ()
+    category_count: int = 0
     dtype: DTypeLike = jnp.float32
-
-    @property
-    def personalised(self) -> bool:
-        return self.news_encoder.needs.user is not None or self.news_encoder.needs.time
-
-    @property
-    def candidate_aware(self) -> bool:
-        return self.user_encoder.needs.candidate or self.scorer.needs.clicks
-
-    @property
-    def timed(self) -> bool:
-        return any(part.needs.time for part in (self.news_encoder, self.user_encoder, self.scorer))
 
     def setup(self) -> None:
         self.embeddings = Embeddings(self.tables)
+        self.news_encoder, self.user_encoder, self.scorer = self.parts
 
     @nn.nowrap
     def variables_for(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """What to pass to `apply`: the fp32 parameters, with all but the tables cast to `dtype`."""
         layers = {name: part for name, part in params.items() if name != "embeddings"}
-        return {"params": {**params, **jax.tree.map(lambda it: it.astype(self.dtype), layers)}}
+        cast = jax.tree.map(lambda array: array.astype(self.dtype), layers)
+        return {"params": {**params, **cast}}
 
     def __call__(self, catalogue: Catalogue, batch: Batch) -> Scored:
-        """The batch's pairs, one history group after another."""
+        """Scores the batch's pairs, one history group after another."""
         groups = list(map(catalogue.take, batch.articles, catalogue.lengths))
-        worked = {}
-        for name in self.news_encoder.needs.by_table:
+        token_tables = {}
+        for name in self.news_encoder.table_fields if self.news_encoder.runs_in_stages else ():
             table = VOCABULARY_OF[name]
             rows = len(self.embeddings.rows[table]) + len(catalogue.frozen.get(table, ()))
             if rows < sum(fields[name].size for fields in groups):
-                worked[name] = self._tokens(name, jnp.arange(rows), catalogue.frozen)
-        encoded = [self.encode_news(fields, catalogue.frozen, worked) for fields in groups]
+                token_tables[name] = self._token_vectors(name, jnp.arange(rows), catalogue.frozen)
+        encoded = [self.encode_news(fields, catalogue.frozen, token_tables) for fields in groups]
         return self.score(self.join(encoded), batch)
 
     def encode_news(
-        self, fields: Mapping[str, Any], frozen: Mapping[str, Any], worked: dict | None = None
+        self,
+        fields: Mapping[str, Any],
+        frozen: Mapping[str, Any],
+        token_tables: Mapping[str, Array] | None = None,
     ) -> Any:
-        """All that can be known of one group's articles without a user.
+        """One group's `Items`, or with a personalised encoder, its state for `personalize`.
 
-        `worked` holds the result of `per_token` for a field's whole table.
+        `token_tables` holds the result of `per_token` for a field's whole table.
         """
-        article = dict(fields)
-        for name in self.news_encoder.needs.fields:
-            ids, table = jnp.asarray(fields[name]), (worked or {}).get(name)
-            vectors = self._tokens(name, ids, frozen) if table is None else gather(table, ids)
+        encoder, article = self.news_encoder, {}
+        for name in encoder.fields:
+            ids, table = jnp.asarray(fields[name]), (token_tables or {}).get(name)
+            vectors = (
+                self._token_vectors(name, ids, frozen) if table is None else gather(table, ids)
+            )
             article[name] = Tokens(vectors, ids != PADDING)
-        passed_on = (*self.user_encoder.needs.columns, *self.scorer.needs.columns)
-        encoded = self.news_encoder(article), {name: fields[name] for name in passed_on}
-        return encoded if self.personalised else self.items(*encoded)
-
-    def _tokens(self, field: str, ids: Array, frozen: Mapping[str, Any]) -> Array:
-        table = VOCABULARY_OF[field]
-        vectors = self.embeddings(table, ids, frozen.get(table)).astype(self.dtype)
-        return self.news_encoder.per_token(field, vectors)
+        columns = {name: fields[name] for name in self.parts.columns}
+        if encoder.runs_in_stages:
+            state = encoder.run("per_article", self.columns_for(encoder, columns), article)
+        elif encoder.is_personalised:
+            state = article
+        else:
+            state = self._whole_news(article, columns, {})
+        return (state, columns) if encoder.is_personalised else self._items(state, columns, fields)
 
     @nn.nowrap
     def join(self, groups: Sequence[Any]) -> Any:
-        """States that await a user keep their groups, since their lengths differ."""
-        return tuple(groups) if self.personalised else concatenate(groups)
+        """Joins the groups' `Items`. States that await a user differ in length, and stay apart."""
+        return tuple(groups) if self.parts.personalised else concatenate(groups)
 
     def score(self, news: Any, batch: Batch) -> Scored:
+        """Scores the batch's pairs, given its articles from `encode_news` and `join`."""
         user_vectors = [self.user_vectors(users.ids) for users in batch.users]
         items = news
-        if self.personalised:
+        if self.parts.personalised:
             times = [users.times for users in batch.users]
             readers = concatenate(list(map(self.readers, user_vectors, times)))
             items = concatenate(
@@ -119,70 +122,129 @@ class Recommender(nn.Module):
                 ]
             )
         groups = zip(batch.users, batch.pairs, user_vectors, strict=True)
-        return concatenate([self.score_group(items, *group) for group in groups])
-
-    def items(self, vectors: Array, columns: dict[str, Any]) -> Items:
-        vectors, encoder = vectors.astype(self.dtype), self.user_encoder
-        roles = {"scored": self.scorer.per_candidate(vectors), "click": encoder.per_click(vectors)}
-        if encoder.needs.candidate:
-            roles["candidate"] = encoder.per_candidate(vectors)
-        return Items(
-            vectors, columns, {role: it for role, it in roles.items() if it is not vectors}
-        )
-
-    def readers(self, user_vectors: dict, times: Any) -> Any:
-        """What a personalising news encoder makes of each user."""
-        needs = self.news_encoder.needs
-        extras = {"time": times} if needs.time else {}
-        return self.news_encoder.per_user(user_vectors.get(needs.user), **extras)
-
-    def personalize(self, encoded: Any, readers: Any) -> Items:
-        state, columns = encoded
-        return self.items(self.news_encoder.personalize(state, readers), columns)
-
-    def score_group(self, items: Items, users: Users, pairs: Pairs, user_vectors: dict) -> Scored:
-        encoder, scorer, mask = self.user_encoder, self.scorer, jnp.asarray(users.mask)
-        encoded = encoder(
-            items.take("click", users.clicks),
-            mask,
-            user_vectors.get(encoder.needs.user),
-            **_extras(encoder.needs, users.times, items, users.clicks),
-        )
-        user = gather(encoded, pairs.users)
-        if encoder.needs.candidate:
-            columns = _columns(encoder.needs, items, pairs.candidates)
-            user = encoder.attend(user, items.take("candidate", pairs.candidates), **columns)
-        extras = _extras(scorer.needs, gather(users.times, pairs.users), items, pairs.candidates)
-        if scorer.needs.clicks:
-            clicks = gather(items.vectors, gather(users.clicks, pairs.users))
-            extras.update(clicks=clicks, mask=mask[pairs.users])
-        scores = scorer(user, items.take("scored", pairs.candidates), **extras)
-        return Scored(scores.astype(jnp.float32), user, gather(items.vectors, pairs.candidates))
+        return concatenate([self._score_group(items, *group) for group in groups])
 
     @nn.compact
     def user_vectors(self, ids: Any) -> dict[UserVector | None, Array]:
+        """The id vectors that the encoders ask for."""
         vectors: dict = {}
-        for wanted in user_vectors_of(self.news_encoder, self.user_encoder):
+        for wanted in self.parts.user_vectors:
             known = ids
             if self.has_rng("dropout"):
-                forgotten = jax.random.bernoulli(self.make_rng("dropout"), wanted.forget, ids.shape)
-                known = jnp.where(forgotten, UNKNOWN, ids)
-            vector = self.embeddings(wanted.name, known).astype(self.dtype)
+                dropped = jax.random.bernoulli(
+                    self.make_rng("dropout"), wanted.id_dropout, ids.shape
+                )
+                known = jnp.where(dropped, UNKNOWN, ids)
+            vector = self.embeddings(wanted.table, known).astype(self.dtype)
             vectors[wanted] = Dropout(wanted.dropout)(vector)
         return vectors
 
+    def readers(self, user_vectors: dict, times: Any) -> Any:
+        """What a personalised news encoder makes of each user."""
+        encoder = self.news_encoder
+        inputs = {"user": user_vectors.get(encoder.needs.user), "time": times}
+        return encoder.run("per_user", inputs) if encoder.runs_in_stages else inputs
 
-def user_vectors_of(*parts: NewsEncoder | UserEncoder) -> list[UserVector]:
-    return list(dict.fromkeys(part.needs.user for part in parts if part.needs.user))
+    def personalize(self, encoded: Any, readers: Any) -> Items:
+        """The items of some mentions, from their articles' states and their readers."""
+        state, columns = encoded
+        if self.news_encoder.runs_in_stages:
+            inputs = self.columns_for(self.news_encoder, columns)
+            vectors = self.news_encoder.run("per_mention", inputs, state, readers)
+        else:
+            vectors = self._whole_news(state, columns, readers)
+        return self._items(vectors, columns, encoded)
 
+    def news_vectors(
+        self, fields: Mapping[str, Any], frozen: Mapping[str, Any], user_ids: Any, times: Any
+    ) -> Array:
+        """A vector for each article, as the user of the same row sees it at that time."""
+        encoded = self.encode_news(fields, frozen)
+        if self.parts.personalised:
+            encoded = self.personalize(encoded, self.readers(self.user_vectors(user_ids), times))
+        return encoded.vectors
 
-def _extras(needs: Needs, times: Any, items: Items, rows: Any) -> dict[str, Any]:
-    return _columns(needs, items, rows) | ({"time": times} if needs.time else {})
+    def whole_users(self, clicks: Array, mask: Array, columns: dict, inputs: dict) -> Array:
+        """User vectors from the user encoder's `__call__`. `columns` are the clicks'."""
+        encoder = self.user_encoder
+        per_click = {"clicks": clicks, **self.columns_for(encoder, columns)}
+        return encoder.run("__call__", inputs | click_inputs(encoder, mask, per_click))
 
+    @nn.nowrap
+    def columns_for(self, part: Part, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """The columns that a part names. One-hot categories are made only here, for a batch."""
+        named = {name: columns[stored_column(name)] for name in part.needs.columns}
+        if ONE_HOT in named:
+            named[ONE_HOT] = nn.one_hot(columns[CATEGORY_INDEX][..., 0], self.category_count)
+        return named
 
-def _columns(needs: Needs, items: Items, rows: Any) -> dict[str, Any]:
-    return {name: gather(items.columns[name], rows) for name in needs.columns}
+    def _token_vectors(self, field: str, ids: Array, frozen: Mapping[str, Any]) -> Array:
+        table, encoder = VOCABULARY_OF[field], self.news_encoder
+        vectors = self.embeddings(table, ids, frozen.get(table)).astype(self.dtype)
+        return encoder.run("per_token", {}, field, vectors) if encoder.runs_in_stages else vectors
 
+    def _whole_news(self, article: dict, columns: dict, readers: dict) -> Array:
+        encoder = self.news_encoder
+        inputs = article_inputs(encoder, article) | self.columns_for(encoder, columns) | readers
+        return encoder.run("__call__", inputs)
 
-def concatenate(groups: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *groups)
+    def _items(self, vectors: Any, columns: dict[str, Any], source: Any) -> Items:
+        """Runs the stages that see one article at a time. `source` has a row for each."""
+        shape = (len(jax.tree.leaves(source)[0]), self.user_encoder.width or None)
+        require_shape(self.news_encoder.description, vectors, shape, "[articles, width]")
+        vectors, encoder, staged = vectors.astype(self.dtype), self.user_encoder, {}
+        if self.scorer.runs_in_stages:
+            staged["scored"] = self.scorer.run("per_candidate", {}, vectors)
+        if encoder.runs_in_stages:
+            staged["click"] = encoder.run("per_click", {}, vectors)
+            if encoder.needs.candidate:
+                staged["candidate"] = encoder.run("per_candidate", {}, vectors)
+        changed = {role: result for role, result in staged.items() if result is not vectors}
+        return Items(vectors, columns, changed)
+
+    def _score_group(self, items: Items, users: Users, pairs: Pairs, user_vectors: dict) -> Scored:
+        scorer, count = self.scorer, len(pairs.users)
+        user = self._user_of_each_pair(items, users, pairs, user_vectors)
+        shape = (count, self.user_encoder.width)
+        require_shape(
+            self.user_encoder.description, user, shape, "[users, the news vector's width]"
+        )
+
+        inputs = self.columns_for(scorer, gather(items.columns, pairs.candidates))
+        inputs |= {"time": gather(users.times, pairs.users), **pairs.features}
+        if scorer.needs.clicks:
+            rows, mask = gather((users.clicks, users.mask), pairs.users)
+            inputs |= click_inputs(scorer, mask, {"clicks": gather(items.vectors, rows)})
+        candidate = items.take("scored", pairs.candidates)
+        if scorer.runs_in_stages:
+            scores = scorer.run("per_pair", inputs, user, candidate)
+        else:
+            scores = scorer.run("__call__", inputs | {"user": user, "candidate": candidate})
+        require_shape(scorer.description, scores, (count,), "a score for each pair")
+        return Scored(scores.astype(jnp.float32), user, gather(items.vectors, pairs.candidates))
+
+    def _user_of_each_pair(self, items: Items, users: Users, pairs: Pairs, vectors: dict) -> Array:
+        encoder, mask = self.user_encoder, jnp.asarray(users.mask)
+        clicks, columns = items.take("click", users.clicks), gather(items.columns, users.clicks)
+        inputs = {"user": vectors.get(encoder.needs.user), "time": users.times}
+        if encoder.runs_in_stages:
+            state = encoder.run(
+                "per_user", inputs | self.columns_for(encoder, columns), clicks, mask
+            )
+        elif encoder.needs.candidate:
+            state = (clicks, mask, columns)
+        else:
+            state = self.whole_users(clicks, mask, columns, inputs)
+        if not encoder.needs.candidate:
+            shape = (len(mask), encoder.width)
+            require_shape(encoder.description, state, shape, "[users, the news vector's width]")
+            return gather(state, pairs.users)
+
+        state, inputs = gather((state, inputs), pairs.users)
+        candidate = items.take("candidate", pairs.candidates)
+        inputs["candidate_columns"] = self.columns_for(
+            encoder, gather(items.columns, pairs.candidates)
+        )
+        if encoder.runs_in_stages:
+            return encoder.run("per_pair", inputs, state, candidate)
+        return self.whole_users(*state, inputs | {"candidate": candidate})

@@ -1,33 +1,51 @@
 """A study's folder. Each cell has a file of its own, so that jobs can share the folder."""
 
 import dataclasses
-import os
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
+from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
-from nnr_jax.config.loading import complete, load_config
-from nnr_jax.config.parts import label_parts
 from nnr_jax.errors import InputError
-from nnr_jax.files import read_json, write_json
-from nnr_jax.storage.claim import LOCK, config_differences, contents, data_differences
-from nnr_jax.storage.workdir import FORMAT_VERSION, Workdir, require_known_format
-from nnr_jax.studies.planning import Cell
+from nnr_jax.files import read_json, reading, write_json
+from nnr_jax.runs.config.config import asked_values, flatten
+from nnr_jax.runs.config.custom import with_parts_as_text
+from nnr_jax.runs.config.loading import load_config
+from nnr_jax.runs.config.migration import stored_settings
+from nnr_jax.runs.config.settings import Settings
+from nnr_jax.runs.outputs import STUDY
+from nnr_jax.runs.resuming import data_differences, setting_differences
+from nnr_jax.runs.workdir import (
+    CONFIG,
+    FORMAT_VERSION,
+    LOCK,
+    RESULTS,
+    PathLike,
+    Workdir,
+    contents,
+    require_known_format,
+)
+from nnr_jax.studies.plan import PlannedCell
 
-STUDY = "study.json"
 
-
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class CellFile:
-    """`run` is the cell's workdir, relative to the study, once its temperature is known.
+    """What a study stores about a cell.
 
-    `sweep` lists each temperature with its validation score, or None if a seed diverged.
+    Attributes:
+        config: Its settings.
+        varied: Its values of the grid's keys.
+        temperature_source: Whether its temperature is set, tuned or borrowed.
+        run: Its workdir, relative to the study, once its temperature is known.
+        sweep: Each temperature with its validation score, or with None if a seed diverged.
+        error: Why it failed.
     """
 
-    config: dict[str, Any]
+    config: Settings
     varied: dict[str, Any]
     temperature_source: str
     run: str | None = None
@@ -35,48 +53,98 @@ class CellFile:
     error: str | None = None
 
     @classmethod
-    def of(cls, cell: Cell) -> "CellFile":
-        return cls(cell.config.to_dict(), cell.varied, cell.temperature_source)
+    def of(cls, cell: PlannedCell) -> "CellFile":
+        return cls(cell.settings, cell.varied, cell.temperature_source)
 
 
 class StudyFolder:
-    def __init__(self, path: str | os.PathLike) -> None:
+    """The files of a study. docs/studies.md lists them."""
+
+    def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser().resolve()
 
-    def start(self, base: ConfigDict, cells: Iterable[Cell], fingerprints: dict[str, Any]) -> None:
-        """Refuses a folder of another study, and lists the cells that are new to it."""
+    def start(
+        self, base: ConfigDict, cells: Iterable[PlannedCell], fingerprints: dict[str, Any]
+    ) -> None:
+        """Marks the folder as this study's, and lists the cells that are new to it."""
         self.path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.path / LOCK):
             self.require_own(base, fingerprints)
-            study = {
-                "format_version": FORMAT_VERSION,
-                "base": _labelled(base).to_dict(),
-                "data": fingerprints,
-            }
-            write_json(self.path / STUDY, study)
+            asked = unflatten_dict(_as_text(base), sep=".")
+            write_json(
+                self.path / STUDY,
+                {"format_version": FORMAT_VERSION, "base": asked, "data": fingerprints},
+            )
             for cell in cells:
                 if not self._file(cell.name).exists():
                     self.save(cell.name, CellFile.of(cell))
 
-    def base(self) -> ConfigDict:
-        return complete(self._study()["base"])
+    def require_own(self, base: ConfigDict, fingerprints: Mapping[str, Any]) -> None:
+        """Raises an `InputError` unless the folder is empty or this study's.
+
+        Each cell's workdir decides for itself which seeds and epochs it can take.
+        """
+        if not (names := contents(self.path)):
+            return
+        if STUDY not in names:
+            raise InputError(
+                f"{self.path} holds files that are not a study's; give another --workdir"
+            )
+        asked = {
+            key: value
+            for key, value in _as_text(base).items()
+            if (key, value) != ("precision", "auto")
+        }
+        differences = list(setting_differences(self.base(), asked))
+        if (stored := self.fingerprints()) and fingerprints:
+            differences += data_differences(stored, fingerprints)
+        if differences:
+            listed = "; ".join(f"base.{difference}" for difference in differences)
+            raise InputError(
+                f"{self.path} holds a different study ({listed}); give another --workdir"
+            )
+
+    def base(self) -> dict[str, Any]:
+        """The run settings that were asked for, by dotted key."""
+        with reading(self.path / STUDY):
+            stored = {
+                key: value for key, value in flatten(self._study()["base"]) if value is not None
+            }
+            return asked_values(load_config(stored))
 
     def fingerprints(self) -> dict[str, Any]:
-        """Empty if the grid varies the data."""
+        """The hashes of the data's files. They are empty if the grid varies the data."""
         return self._study()["data"]
 
-    def cells(self) -> dict[str, CellFile]:
-        files = sorted(self.path.glob("cells/*.json"))
-        return {file.stem: CellFile(**read_json(file)) for file in files}
+    def first_run(self) -> Settings | None:
+        """The settings of some run that has begun, if there is one."""
+        found = itertools.chain(
+            self.path.glob(f"runs/*/{CONFIG}"), self.path.glob(f"sweeps/*/*/{CONFIG}")
+        )
+        return Workdir(first.parent).settings() if (first := min(found, default=None)) else None
+
+    def names(self) -> list[str]:
+        return sorted(file.stem for file in self.path.glob("cells/[!.]*.json"))
+
+    def cell(self, name: str) -> CellFile:
+        with reading(self._file(name)):
+            stored = read_json(self._file(name))
+            return CellFile(**stored | {"config": stored_settings(stored["config"])})
+
+    def is_finished(self, name: str) -> bool:
+        """Whether a cell's file points to a run with results."""
+        run = self.cell(name).run if self._file(name).exists() else None
+        return run is not None and Workdir(self.path / run).has(RESULTS)
 
     def save(self, name: str, cell: CellFile) -> None:
-        write_json(self._file(name), dataclasses.asdict(cell))
+        write_json(self._file(name), vars(cell) | {"config": cell.config.to_json()})
 
-    def run(self, cell: Cell, temperature: float) -> Workdir:
-        """Named by its temperature too, since a wider sweep may have another winner."""
+    def run(self, cell: PlannedCell, temperature: float) -> Workdir:
+        """A cell's workdir. Its name has the temperature, since a wider sweep may find another."""
         return Workdir(self.path / "runs" / f"{cell.name}-t{temperature}")
 
-    def trial(self, cell: Cell, temperature: float) -> Workdir:
+    def trial(self, cell: PlannedCell, temperature: float) -> Workdir:
+        """The workdir in which a cell tries a temperature."""
         seeds = "_".join(map(str, cell.sweep_seeds))
         return Workdir(self.path / "sweeps" / cell.name / f"t{temperature}-seed{seeds}")
 
@@ -84,28 +152,8 @@ class StudyFolder:
         return self.path / "cells" / f"{name}.json"
 
     def _study(self) -> dict[str, Any]:
-        study = read_json(self.path / STUDY)
-        require_known_format(self.path / STUDY, study)
-        return study
-
-    def require_own(self, base: ConfigDict, fingerprints: dict[str, Any]) -> None:
-        if not (names := contents(self.path)):
-            return
-        if STUDY not in names:
-            raise InputError(
-                f"{self.path} holds files that are not a study's; give another --workdir"
-            )
-        differences = list(config_differences(self.base(), _labelled(base)))
-        if (stored := self.fingerprints()) and fingerprints:
-            differences += data_differences(stored, fingerprints)
-        if differences:
-            listed = "; ".join(f"base.{it}" for it in differences)
-            raise InputError(
-                f"{self.path} holds a different study ({listed}); give another --workdir"
-            )
+        return require_known_format(self.path / STUDY, read_json(self.path / STUDY))
 
 
-def _labelled(base: ConfigDict) -> ConfigDict:
-    base = load_config(base)
-    label_parts(base)
-    return base
+def _as_text(base: ConfigDict) -> dict[str, Any]:
+    return with_parts_as_text(asked_values(base))

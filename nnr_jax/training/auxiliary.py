@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nnr_jax.batching.sampler import TrainingBatch
+from nnr_jax.batching.training import TrainingBatch
 from nnr_jax.errors import InputError
 from nnr_jax.models.recommender import Recommender
 
@@ -17,7 +17,7 @@ def auxiliary_loss(model: Recommender, sown: Mapping[str, Any], batch: TrainingB
     total, uses = jnp.float32(0), _uses(model, batch)
     for path, groups in jax.tree.leaves_with_path(sown, lambda node: isinstance(node, tuple)):
         weights = uses[path[0].key]
-        if [jnp.shape(it) for it in groups] != [it.shape for it in weights]:
+        if list(map(jnp.shape, groups)) != list(map(jnp.shape, weights)):
             raise InputError(
                 f"the {path[0].key.replace('_', ' ')}'s loss {path[-1].key!r} must be sown once, "
                 f"with a value for each row: here {weights[0].shape}, not {jnp.shape(groups[0])}"
@@ -37,21 +37,23 @@ def _uses(model: Recommender, batch: TrainingBatch) -> dict[str, list[Array]]:
             counts = counts.at[own].add(jnp.float32(weight))
         return list(jax.lax.split(counts, sizes))
 
-    pairs = count([len(it.users) for it in laid.pairs], [batch.lists], [batch.mask[..., None]])
+    pairs = count(
+        [len(group.users) for group in laid.pairs], [batch.lists], [batch.mask[..., None]]
+    )
     users = [
         jnp.zeros(len(group.ids)).at[own.users].max(real)
         for group, own, real in zip(laid.users, laid.pairs, pairs, strict=True)
     ]
+    item_groups = (
+        [group.users for group in laid.mentions] if model.parts.personalised else laid.articles
+    )
     items = count(
-        [
-            len(it)
-            for it in ([m.users for m in laid.mentions] if model.personalised else laid.articles)
-        ],
-        [*(it.clicks for it in laid.users), *(it.candidates for it in laid.pairs)],
-        [*(it.mask for it in laid.users), *pairs],
+        list(map(len, item_groups)),
+        [*(group.clicks for group in laid.users), *(group.candidates for group in laid.pairs)],
+        [*(group.mask for group in laid.users), *pairs],
     )
     return {
         "news_encoder": items,
-        "user_encoder": pairs if model.user_encoder.needs.candidate else users,
+        "user_encoder": pairs if model.parts.user.needs.candidate else users,
         "scorer": pairs,
     }

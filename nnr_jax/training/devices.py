@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from nnr_jax.batching.sampler import TrainingBatch
+from nnr_jax.batching.training import TrainingBatch
 
 Tree = TypeVar("Tree")
 REPLICAS, ROWS = "replicas", "rows"
@@ -25,6 +25,7 @@ def even_count(replicas: int) -> int:
 
 
 def sharding(replicas: int, *axes: str) -> NamedSharding | None:
+    """How to split an array's first axes over the devices, or None if there is one device."""
     if jax.device_count() == 1:
         return None
     grid = np.array(jax.devices()).reshape(-1, devices_each(replicas))
@@ -33,13 +34,13 @@ def sharding(replicas: int, *axes: str) -> NamedSharding | None:
 
 
 def constrain(tree: Tree, replicas: int, *axes: str) -> Tree:
-    """Inside `jit`."""
+    """Asks for a sharding, inside `jit`."""
     target = sharding(replicas, *axes)
     return jax.lax.with_sharding_constraint(tree, target) if target else tree
 
 
 def place(tree: Tree, replicas: int, *axes: str) -> Tree:
-    """Every process holds the same arrays, and gives its devices their share."""
+    """Puts arrays on the devices. Every process holds them whole, and places its own share."""
     if (target := sharding(replicas, *axes)) is None:
         return jax.device_put(tree)
 
@@ -50,6 +51,7 @@ def place(tree: Tree, replicas: int, *axes: str) -> Tree:
 
 
 def place_batches(batches: TrainingBatch) -> TrainingBatch:
+    """Splits batches by replica and, where devices are left over, by row."""
     replicas = len(batches.mask)
     lists = place((batches.lists, batches.mask), replicas, REPLICAS)
     return TrainingBatch(place(batches.batch, replicas, REPLICAS, ROWS), *lists)

@@ -1,6 +1,9 @@
 """Several processes on one run. All take every step; the first decides and writes."""
 
+import contextlib
 import json
+import pkgutil
+import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,8 +16,13 @@ from nnr_jax.errors import InputError
 Value = TypeVar("Value")
 
 
-def join(coordinator: str, process: tuple[int, int] | None) -> None:
-    """With "auto", JAX takes the addresses from the cluster's scheduler."""
+def join_hosts(coordinator: str, process: tuple[int, int] | None = None) -> None:
+    """Joins this process to the others of a run across hosts. Call it before any other work.
+
+    Args:
+        coordinator: The first process's `HOST:PORT`, or "auto" to ask the cluster's scheduler.
+        process: `(i, n)` for process `i` of `n`. "auto" needs none.
+    """
     if coordinator == "auto":
         jax.distributed.initialize()
     elif process is None:
@@ -30,31 +38,43 @@ def join(coordinator: str, process: tuple[int, int] | None) -> None:
     multihost_utils.sync_global_devices("joined")
 
 
-def is_leader() -> bool:
+def is_main_process() -> bool:
     return jax.process_index() == 0
 
 
-def led(action: Callable[[], Value]) -> Value:
-    """The first process acts, and all get its result, which must suit JSON, or its error."""
+def on_main_process(action: Callable[[], Value]) -> Value:
+    """Runs an action on the first process. All get its error, or its result by way of JSON."""
     if jax.process_count() == 1:
         return action()
     outcome: dict = {}
-    if is_leader():
+    raised: Exception | None = None
+    if is_main_process():
         try:
             outcome["result"] = action()
         except Exception as error:
-            outcome["error"] = str(error)
+            kind, raised = f"{type(error).__module__}:{type(error).__qualname__}", error
+            outcome["error"] = (kind, str(error), traceback.format_exc())
     message = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
     # Padded with spaces to a power of two, since each size compiles anew.
     size = 1 << int(multihost_utils.broadcast_one_to_all(np.int32(len(message)))).bit_length()
     padded = np.pad(message, (0, size - len(message)), constant_values=ord(" "))
     outcome = json.loads(multihost_utils.broadcast_one_to_all(padded).astype(np.uint8).tobytes())
     if "error" in outcome:
-        raise InputError(outcome["error"])
+        raise raised or _rebuilt(*outcome["error"])
     return outcome["result"]
 
 
 def highest(number: int) -> int:
+    """The highest of the numbers that the processes give."""
     if jax.process_count() == 1:
         return number
     return int(multihost_utils.process_allgather(np.int32(number)).max())
+
+
+def _rebuilt(kind: str, message: str, trace: str) -> Exception:
+    """The first process's exception, of its own type where a message alone can make one."""
+    error: Exception = RuntimeError(f"{kind}: {message}")
+    with contextlib.suppress(ImportError, AttributeError, TypeError, ValueError):
+        error = pkgutil.resolve_name(kind)(message)
+    error.add_note(f"On process 0:\n{trace}")
+    return error

@@ -7,7 +7,7 @@ import jax
 import optax
 from jax.typing import ArrayLike
 
-from nnr_jax.custom.identity import Custom
+from nnr_jax.models.hashing import CustomPart
 
 OPTIMIZERS = ("adam", "adamw")
 SCHEDULES = ("constant", "cosine", "linear")
@@ -15,7 +15,7 @@ SCHEDULES = ("constant", "cosine", "linear")
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """Settings, not optax's closures, so that equal optimisers share a compiled step."""
+    """An optimiser's settings. Unlike optax's closures, equal ones share a compiled step."""
 
     name: str = "adam"
     weight_decay: float = 0.01
@@ -26,13 +26,16 @@ class Optimizer:
 
     @property
     def has_own_rate(self) -> bool:
+        """Whether a user gave a finished optimiser, rather than the function that makes one."""
         return isinstance(getattr(self.name, "part", None), optax.GradientTransformation)
 
     def build(self, learning_rate: ArrayLike) -> optax.GradientTransformationExtraArgs:
+        """The optax optimiser for one replica's learning rate."""
+
         def rate(step: jax.Array) -> ArrayLike:
             return learning_rate * self.multiplier(step)
 
-        if isinstance(self.name, Custom):
+        if isinstance(self.name, CustomPart):
             given = self.name.part
             if not self.has_own_rate:
                 # Some of optax's optimisers take no schedule.
@@ -48,6 +51,7 @@ class Optimizer:
         return inner
 
     def multiplier(self, step: jax.Array) -> jax.Array:
+        """What the schedule multiplies the learning rate by."""
         decay_steps = max(self.total_steps - self.warmup_steps, 1)
         decay = {
             "constant": optax.constant_schedule(1.0),
@@ -67,11 +71,11 @@ def _with_storable_state(inner: Any) -> optax.GradientTransformationExtraArgs:
         return jax.dtypes.issubdtype(jax.dtypes.result_type(leaf), jax.dtypes.prng_key)
 
     def plain(state: Any) -> Any:
-        return jax.tree.map(lambda it: jax.random.key_data(it) if is_key(it) else it, state)
+        return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
 
     def update(gradients: Any, state: Any, params: Any, **extras: Any) -> tuple[Any, Any]:
         state = jax.tree.map(
-            lambda like, it: jax.random.wrap_key_data(it) if is_key(like) else it,
+            lambda like, leaf: jax.random.wrap_key_data(leaf) if is_key(like) else leaf,
             jax.eval_shape(inner.init, params),
             state,
         )

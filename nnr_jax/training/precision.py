@@ -8,6 +8,7 @@ FIRST_NVIDIA_WITH_BF16 = 8.0
 
 
 def best_precision() -> str:
+    """What `precision=auto` means on this device."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return "fp32"

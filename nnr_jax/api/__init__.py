@@ -1,1 +1,0 @@
-"""The calls that `nnr_jax` exports, and that the command uses too."""

@@ -1,0 +1,131 @@
+"""Evaluation batches: every pair of a log, with each distinct user's pairs side by side."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+import pandas as pd
+
+from nnr_jax.batching.batch import Batch, lay_out, pad, shape_of
+from nnr_jax.batching.catalogue import GroupedArticles, Grouping
+from nnr_jax.data.encoded import EncodedLog
+from nnr_jax.data.ragged import Ragged, spans
+
+# Enough for some hundred users, on which a user encoder's products run at full speed.
+PAIRS_PER_CHUNK = 32_768
+# Where each mention gathers its article's words.
+PERSONALISED_PAIRS_PER_CHUNK = 8192
+# Where each candidate meets each click, a chunk is sized by those meetings.
+MEETINGS_PER_CHUNK = 8192
+# Where encoding users is the cost, their rows are all in use and the pairs have this much slack.
+PAIR_SLACK = 1.2
+
+
+def chunk_scale() -> int:
+    """How much larger chunks are here than on a CPU, which is fastest if they fit its cache."""
+    return 1 if jax.default_backend() == "cpu" else 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunks:
+    """A log cut into batches of few shapes.
+
+    `spans[i]` has the starts and lengths of the log's candidates that `batches[i]` scores.
+    """
+
+    articles: GroupedArticles
+    batches: list[Batch]
+    spans: list[tuple[np.ndarray, np.ndarray]]
+    candidates: Ragged
+
+    @classmethod
+    def of(cls, log: EncodedLog, grouping: Grouping) -> "Chunks":
+        impressions, times = log.impressions, log.impressions.seconds()
+        articles = GroupedArticles.of(log.articles, grouping.title_edges)
+        groups, candidates = grouping.of_histories(impressions.history), impressions.candidates
+        user_of = _distinct_users(log, times * grouping.timed)
+        batches, covered = [], []
+        for rows, length in zip(groups.members(), groups.lengths, strict=True):
+            rows = rows[candidates.lengths[rows] > 0]
+            rows, tight = rows[np.argsort(user_of[rows], kind="stable")], []
+            most = _capacity(grouping, length, candidates.lengths[rows], user_of[rows])
+            for members, starts, lengths in _cut(candidates, rows, user_of, *most):
+                firsts = np.flatnonzero(np.diff(user_of[members], prepend=-1))
+                users, pairs = members[firsts], spans(starts, lengths)
+                shown = Ragged.from_lengths(
+                    candidates.values[pairs], np.add.reduceat(lengths, firsts)
+                )
+                batch = lay_out(
+                    log.user_ids[users],
+                    times[users],
+                    articles.locate(impressions.history.take(users)),
+                    articles.locate(shown),
+                    {name: feature.values[pairs] for name, feature in log.pair_features.items()},
+                    [(0, len(users), length)],
+                    articles.starts if grouping.personalised else None,
+                )
+                tight.append(batch)
+                covered.append((starts, lengths))
+            if tight:
+                shape = np.max([shape_of(batch) for batch in tight], axis=0).clip(min=1)
+                # One at a time, so that a long log is never held twice.
+                batches += [pad(tight.pop(0), shape)[0] for _ in range(len(tight))]
+        return cls(articles, batches, covered, candidates)
+
+    def in_log_order(self, scores: Iterable[np.ndarray]) -> Ragged:
+        """The batches' scores, lined up with the log's candidates."""
+        ordered = np.empty(len(self.candidates.values), np.float32)
+        for chunk, (starts, lengths) in zip(scores, self.spans, strict=True):
+            ordered[spans(starts, lengths)] = chunk[: lengths.sum()]
+        return self.candidates.with_values(ordered)
+
+
+def _distinct_users(log: EncodedLog, times: np.ndarray) -> np.ndarray:
+    """A number that impressions share when they have the same user id, time and history."""
+    history, readers = log.impressions.history, np.column_stack([log.user_ids, times])
+    keys = [readers[row].tobytes() + history[row].tobytes() for row in range(len(history))]
+    return pd.factorize(np.array(keys, object))[0]
+
+
+def most_pairs(grouping: Grouping, length: int) -> int:
+    """The most pairs in a chunk of histories of this length."""
+    pairs = PERSONALISED_PAIRS_PER_CHUNK if grouping.personalised else PAIRS_PER_CHUNK
+    pairs = MEETINGS_PER_CHUNK // length if grouping.candidate_aware else pairs
+    return max(1, pairs * chunk_scale())
+
+
+def _capacity(
+    grouping: Grouping, length: int, candidates: np.ndarray, users: np.ndarray
+) -> tuple[int, int]:
+    """The most pairs and users in a chunk of histories of this length."""
+    pairs = most_pairs(grouping, length)
+    if grouping.candidate_aware or grouping.personalised or not len(users):
+        return pairs, pairs
+    count = np.count_nonzero(np.diff(users)) + 1
+    return pairs, int(np.ceil(count / np.ceil(PAIR_SLACK * candidates.sum() / pairs)))
+
+
+def _cut(
+    candidates: Ragged, rows: np.ndarray, user_of: np.ndarray, pair_limit: int, most_users: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each chunk: its impressions, and where their share of the pairs starts and how long."""
+    offsets = np.cumsum(np.append(0, candidates.lengths[rows]))
+    user_offsets = np.append(
+        offsets[np.flatnonzero(np.diff(user_of[rows], prepend=-1))], offsets[-1]
+    )
+    start = 0
+    while start < offsets[-1]:
+        user = int(np.searchsorted(user_offsets, start, side="right")) - 1
+        stop = min(start + pair_limit, user_offsets[min(user + most_users, len(user_offsets) - 1)])
+        first, end = (
+            np.searchsorted(offsets, start, side="right") - 1,
+            np.searchsorted(offsets, stop),
+        )
+        bounds, members = offsets[first : end + 1].clip(start, stop), rows[first:end]
+        yield (
+            members,
+            candidates.offsets[members] + bounds[:-1] - offsets[first:end],
+            np.diff(bounds),
+        )
+        start = stop

@@ -1,1 +1,0 @@
-"""Loading configs, checking them, and turning them into the objects of a run."""

@@ -1,1 +1,0 @@
-"""The user's own modules, objectives, metrics and optimisers."""

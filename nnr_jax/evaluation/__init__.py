@@ -1,0 +1,1 @@
+"""From scores to metrics, results and submissions."""

@@ -1,1 +1,0 @@
-"""Pretrained language models: their files, and the part of them that runs before training."""

@@ -1,0 +1,122 @@
+"""Attention layers.
+
+Biases that would cancel in a softmax are left out, since Adam amplifies their rounding noise.
+"""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from nnr_jax.models.layers import Dense, Dropout, Mask, Rows, Steps
+
+
+def masked_softmax(logits: Array, mask: Array) -> Array:
+    """A softmax over the last axis, in fp32. A row that is wholly masked gets zeros."""
+    return jnp.where(mask, _softmax(jnp.where(mask, logits, 0), mask), 0)
+
+
+@jax.custom_jvp
+def _softmax(logits: Array, mask: Array) -> Array:
+    """As `masked_softmax`, but a row that is wholly masked gets even weights."""
+    # A sum, unlike `where`, fuses on a CPU.
+    shifted = logits.astype(jnp.float32) + jnp.where(mask, 0, -1e30)
+    return jax.nn.softmax(shifted).astype(logits.dtype)
+
+
+@_softmax.defjvp
+def _softmax_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # The backward pass keeps the weights alone. Autodiff would keep three arrays of their size.
+    weights = _softmax(*primals)
+    weighted = weights.astype(jnp.float32) * tangents[0]
+    return weights, (weighted - weights * weighted.sum(-1, keepdims=True)).astype(weights.dtype)
+
+
+class Pool(nn.Module):
+    """The mean of each row's steps, weighted by a softmax. `Ranker.explain` shows its weights."""
+
+    def __call__(self, steps: Steps, logits: Float[Array, "rows length"], mask: Mask) -> Rows:
+        """Pools `[rows, length, width]` by the softmax of `[rows, length]` logits."""
+        return self.by_weights(steps, masked_softmax(logits, mask))
+
+    def by_weights(self, steps: Steps, weights: Float[Array, "rows length"]) -> Rows:
+        """Pools by weights that sum to 1 already."""
+        self.sow("intermediates", "weights", weights)
+        return jnp.einsum("rl,rlw->rw", weights, steps)
+
+    def by_query(self, steps: Steps, query: Rows, mask: Mask) -> Rows:
+        """Pools by each step's dot product with its row's query."""
+        return self(steps, jnp.einsum("rlw,rw->rl", steps, query), mask)
+
+
+class Importance(nn.Module):
+    """Additive attention's logit: q · tanh(W x + b)."""
+
+    query_width: int
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "*steps width"]) -> Float[Array, "*steps"]:
+        hidden = jnp.tanh(Dense(self.query_width, name="hidden")(inputs))
+        return Dense(1, use_bias=False, name="query")(hidden)[..., 0]
+
+
+class AdditiveAttention(nn.Module):
+    """Pools `[rows, length, width]` to `[rows, width]`, by the softmax of q · tanh(W x + b).
+
+    Attributes:
+        query_width: The width of q.
+    """
+
+    query_width: int
+
+    @nn.compact
+    def __call__(self, steps: Steps, mask: Mask, bias: Array | float = 0.0) -> Rows:
+        """`bias` is added to the logits, which have the shape `[rows, length]`."""
+        logits = Importance(self.query_width, name="importance")(steps)
+        return Pool()(steps, (logits + bias).astype(logits.dtype), mask)
+
+
+class SelfAttention(nn.Module):
+    """Multi-head self-attention over `[rows, length, width]`, with an output projection.
+
+    Attributes:
+        width: The width of its output.
+        heads: How many heads it has. If they do not divide `width`, each is rounded up.
+        input_bias: Whether the queries and values have a bias.
+        dropout: The rate of dropout on the attention weights.
+    """
+
+    width: int
+    heads: int
+    input_bias: bool = True
+    dropout: float = 0.0
+
+    def setup(self) -> None:
+        inner = self.heads * math.ceil(self.width / self.heads)
+        self.query = Dense(inner, self.input_bias)
+        self.key = Dense(inner, use_bias=False)
+        self.value = Dense(inner, self.input_bias)
+        self.output = Dense(self.width)
+        self.drop = Dropout(self.dropout)
+
+    def __call__(self, steps: Steps, mask: Mask) -> Float[Array, "rows length out"]:
+        return self.attend(self.project(steps), mask)
+
+    def project(self, inputs: Array) -> tuple[Array, Array, Array]:
+        """The queries, keys and values, which depend on one step at a time."""
+        return self.query(inputs), self.key(inputs), self.value(inputs)
+
+    def attend(self, projected: tuple[Array, Array, Array], mask: Mask) -> Array:
+        """The attention itself, on the result of `project`."""
+        query, key, value = (
+            part.reshape(*mask.shape, self.heads, -1).swapaxes(1, 2) for part in projected
+        )
+        logits = jnp.einsum("rhqd,rhkd->rhqk", query, key) / math.sqrt(query.shape[-1])
+        weights = self.drop(_softmax(logits, mask[:, None, None, :]))
+        mixed = jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2)
+        return self.output(
+            jnp.where(mask.any(axis=1)[:, None, None], mixed.reshape(*mask.shape, -1), 0)
+        )

@@ -1,0 +1,1 @@
+"""From a config to a trained run, and what can be done with one."""

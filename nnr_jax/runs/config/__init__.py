@@ -1,0 +1,1 @@
+"""Loading configs, checking them, and filling in what they leave open."""

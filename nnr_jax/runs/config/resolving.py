@@ -1,0 +1,111 @@
+"""Fills in what a config leaves open, and finds the settings that have no effect."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nnr_jax.configs import base
+from nnr_jax.data.fields import ALONG_TITLE, VOCABULARY_OF
+from nnr_jax.errors import InputError
+from nnr_jax.models import RECIPES, LateFusion
+from nnr_jax.models.hashing import is_custom
+from nnr_jax.models.parts import Parts
+from nnr_jax.objectives import CONTRASTIVE
+from nnr_jax.runs.config.checks import DERIVED_DEFAULTS, check
+from nnr_jax.runs.config.config import asked_values
+from nnr_jax.runs.config.custom import MODULES, with_parts_as_text
+from nnr_jax.runs.config.language import FINGERPRINT, resolve_language_model, title_reader
+from nnr_jax.runs.config.loading import ConfigLike, default_values, is_study, load_config
+from nnr_jax.runs.config.parts import build_parts, open_fields
+from nnr_jax.runs.config.settings import Settings
+from nnr_jax.training.optimizer import Optimizer
+from nnr_jax.training.precision import best_precision
+
+# For a model that the study of Iana et al. does not have.
+SCL_TEMPERATURE = 0.1
+
+
+def resolve(source: ConfigLike) -> Settings:
+    """A config's checked settings. They record every choice, and so outlive changed defaults."""
+    if is_study(config := load_config(source)):
+        raise InputError("this is a study's config; run it with `nnr-jax study`")
+    asked = with_parts_as_text(asked_values(config)) | {FINGERPRINT: None}
+    check(asked)
+    if asked["precision"] == "auto":
+        asked["precision"] = None
+    if asked["data.train"]:
+        asked["data.synthetic"] = None
+
+    defaults = run_defaults(asked) | {"precision": best_precision()}
+    values = asked | {key: value for key, value in defaults.items() if asked[key] is None}
+    values |= resolve_language_model(values)
+    titles = title_reader(values)
+    parts = build_parts(values, titles.bert if titles else None)
+    sizes = part_settings(values, parts)
+    values |= {key: size for key, size in sizes.items() if _fits(key, size) and asked[key] is None}
+
+    derived = {key for key in values if asked[key] is None and values[key] is not None}
+    return Settings(values, frozenset(derived), frozenset(unused_keys(values, parts)))
+
+
+def run_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from the model, the objective and the optimiser."""
+    recipe, fixed = RECIPES[values["model"]], default_values({})
+    contrastive = recipe.scl_temperatures[0] if recipe.scl_temperatures else SCL_TEMPERATURE
+    return {
+        "news.encoder": recipe.name,
+        "user.encoder": recipe.name,
+        "temperature": contrastive if values["objective"] in CONTRASTIVE else 1.0,
+        "train.batch_size": recipe.batch_size,
+        "train.weight_decay": 0.01 if values["train.optimizer"] == "adamw" else 0.0,
+        **{key: fixed[key] for key in DERIVED_DEFAULTS},
+    }
+
+
+def part_settings(values: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
+    """The keys of `news` and `user` that these parts use, with the values that they have."""
+    used = {}
+    for key, part in zip(MODULES, parts, strict=True):
+        if values[key] and not (key == "user.encoder" and _has_no_user_encoder(values, parts)):
+            names = set(open_fields(key, values)) - part.unused_settings
+            used |= {f"{key.partition('.')[0]}.{name}": getattr(part, name) for name in names}
+    return used
+
+
+def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
+    """The keys whose values make no difference to a run of these parts."""
+    fields, sizes = set(parts.news.fields), part_settings(values, parts)
+    vocabularies = {VOCABULARY_OF[name] for name in fields}
+    reads_words, reads_entities = (
+        "words" in vocabularies,
+        bool(vocabularies & {"entities", "contexts"}),
+    )
+    is_used = {
+        key: key in sizes
+        for key in values
+        if key.startswith(("news.", "user.")) and key not in MODULES
+    }
+    is_used |= {
+        "user.encoder": not _has_no_user_encoder(values, parts),
+        "scl_weight": values["objective"] == "mix",
+        "data.word_vectors": reads_words,
+        "data.fold_case": reads_words,
+        "data.title_length": not fields.isdisjoint(ALONG_TITLE),
+        "data.abstract_length": "abstract" in fields,
+        "data.entities_length": "entities" in fields,
+        "data.entity_confidence": reads_entities,
+        "data.entity_count": reads_entities,
+        "data.dataset": not values["data.train"] and not values["data.synthetic"],
+        "train.learning_rate": not Optimizer(values["train.optimizer"]).has_own_rate,
+        "train.user_updates": bool(parts.user_vectors),
+    }
+    return {key for key in is_used if not is_used[key] and values[key] is not None}
+
+
+def _has_no_user_encoder(values: Mapping[str, Any], parts: Parts) -> bool:
+    return isinstance(parts.user, LateFusion) and not is_custom(values["user.encoder"])
+
+
+def _fits(key: str, value: Any) -> bool:
+    """Whether a config can hold the value. A user's part may use a key's name for another type."""
+    section, _, name = key.partition(".")
+    return type(value) is base.part_keys(section)[name]

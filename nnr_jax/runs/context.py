@@ -1,0 +1,32 @@
+"""What a report needs to know about a run, beside its results."""
+
+from typing import Any
+
+from nnr_jax.evaluation.baselines import baseline_scores
+from nnr_jax.evaluation.results import by_metric
+from nnr_jax.runs.setup import Setup
+
+
+def report_context(setup: Setup, *, with_baselines: bool) -> dict[str, Any]:
+    """The content of `context.json`."""
+    context = {
+        "parameters": setup.parameters,
+        "candidate_aware": setup.experiment.parts.candidate_aware,
+        "mind_split": setup.data.mind_release(setup.experiment.parsing),
+    }
+    return context | {"references": _baseline_metrics(setup)} if with_baselines else context
+
+
+def _baseline_metrics(setup: Setup) -> dict[str, dict[str, float | None]]:
+    """The test metrics of the rankings that need no training. Runs on the same data share them."""
+    experiment, data = setup.experiment, setup.data
+    key = (experiment.parsing, experiment.settings["metrics"], experiment.settings["top_k"])
+    if key not in data.memo:
+        logs, measured = data.logs(experiment.parsing), {}
+        for name, scores in baseline_scores(logs["train"], logs["test"]).items():
+            metrics, _ = setup.evaluators["test"].measure_scores(
+                logs["test"].impressions.candidates.with_values(scores)
+            )
+            measured[name] = {metric: value for metric, (value,) in by_metric([metrics]).items()}
+        data.memo[key] = measured
+    return data.memo[key]

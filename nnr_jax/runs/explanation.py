@@ -1,0 +1,78 @@
+"""Why a user's candidate scored as it did."""
+
+import dataclasses
+import textwrap
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Explanation:
+    """What a model attended to when it scored one candidate. `Ranker.explain` makes one.
+
+    Attributes:
+        candidate: The candidate's id.
+        score: Its score.
+        clicks: A row for each click, with its `attention`. Under late fusion with the dot product,
+            the clicks' values of `share` sum to the score.
+        words: A row for each title word of the clicks and the candidate, with its `attention`.
+            That is NaN where the model pools without attention.
+    """
+
+    candidate: str
+    score: float
+    clicks: pd.DataFrame
+    words: pd.DataFrame
+
+    def plot(self) -> Any:
+        """A figure of the attention over each title's words, beside that over the clicks."""
+        from nnr_jax.figures import styled
+
+        return styled(self._draw)()
+
+    def _draw(self) -> Any:
+        from nnr_jax.figures import BLUE, Figure
+
+        measure = "share" if "share" in self.clicks else "attention"
+        titles = [title for _, title in self.words.groupby("position")]
+        positions = [int(title["position"].iloc[0]) for title in titles]
+        count = len(self.clicks)
+        figure = Figure(figsize=(11, 1.2 + 0.28 * (count + 1)))
+        text, bars = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
+        widest = max([(title["word"].str.len() + 1.5).sum() for title in titles], default=1)
+        for row, title in zip(positions, titles, strict=True):
+            widths = title["word"].str.len() + 1.5
+            shades = (title["attention"] / title["attention"].max()).fillna(0)
+            for word, width, end, shade in zip(
+                title["word"], widths, widths.cumsum(), shades, strict=True
+            ):
+                text.barh(row, width - 0.3, left=end - width, color=BLUE, alpha=0.6 * shade)
+                text.text(
+                    end - width / 2, row, word, ha="center", va="center", size=min(9, 950 / widest)
+                )
+        names = [textwrap.shorten(name, 24) for name in self.clicks["id"]]
+        text.set_yticks(range(count + 1), [*names, "candidate"])
+        text.set(
+            xticks=[], xlim=(0, widest), ylim=(count + 0.6, -0.6), title="attention over words"
+        )
+        bars.barh(range(count), self.clicks[measure].fillna(0), color=BLUE)
+        bars.set_title(f"{measure} (score {self.score:.2f})")
+        return figure
+
+    def __repr__(self) -> str:
+        return f"{self.candidate} scores {self.score:.4f}\n{self.clicks.to_string(max_colwidth=60)}"
+
+
+def attention_weights(sown: Any, part: str, shape: tuple[int, int]) -> np.ndarray:
+    """The weights that a part has sown over this many steps: the title's, if there is a choice."""
+    leaves = jax.tree.leaves_with_path(sown.get("intermediates", {}).get(part, {}))
+    found = {
+        jax.tree_util.keystr(path): weights
+        for path, weights in leaves
+        if weights.shape[1:] == shape[1:]
+    }
+    path = max(found, key=lambda path: "title" in path, default=None)
+    return np.asarray(found[path], np.float32) if path else np.full(shape, np.nan)

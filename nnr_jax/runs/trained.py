@@ -1,0 +1,136 @@
+"""The model of a finished run, opened from its workdir."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from nnr_jax.data.data import AUTO, Data
+from nnr_jax.data.download import GLOVE
+from nnr_jax.data.encoded import EncodedLog
+from nnr_jax.data.location import existing, fingerprint
+from nnr_jax.data.log import Log
+from nnr_jax.data.readers import read_articles
+from nnr_jax.errors import InputError, require_choice
+from nnr_jax.evaluation.evaluator import Evaluator
+from nnr_jax.evaluation.results import Results, with_test
+from nnr_jax.models.build import Params
+from nnr_jax.runs import code
+from nnr_jax.runs.config.custom import with_parts_restored
+from nnr_jax.runs.config.language import NAME
+from nnr_jax.runs.config.loading import ConfigLike, load_config
+from nnr_jax.runs.experiment import Experiment
+from nnr_jax.runs.stored_vocabularies import load_vocabularies
+from nnr_jax.runs.workdir import VOCABULARIES, PathLike, Workdir
+from nnr_jax.training.checkpoints import Checkpoints
+
+ALL_SEEDS = "all"
+# A run's custom parts, or a config that holds them.
+CustomParts: TypeAlias = Iterable[Any] | ConfigLike
+
+
+class TrainedModel:
+    """A finished run's recommender, its vocabularies and each seed's weights."""
+
+    def __init__(self, experiment: Experiment, workdir: Workdir) -> None:
+        self.experiment, self.workdir, self.results = experiment, workdir, workdir.results()
+        is_refitted = experiment.settings["train.refit"]
+        weights = workdir.refit(self.results.best_epochs) if is_refitted else workdir
+        self.vocabularies = load_vocabularies(weights.path / VOCABULARIES)
+        self.checkpoints = weights.checkpoints()
+        try:
+            self.recommender = experiment.recommender(self.vocabularies)
+        except KeyError as name:
+            raise InputError(
+                f"{weights.path} has no vocabulary {name}; copy the whole workdir"
+            ) from None
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        parts: CustomParts = (),
+        language_model: PathLike | None = None,
+        *,
+        check_code: bool = True,
+    ) -> "TrainedModel":
+        """A `Run` given as the path brings its own custom parts, and its language model."""
+        workdir, config = Workdir(path), getattr(path, "config", None)
+        given = load_config(parts) if isinstance(parts, PathLike) else parts
+        settings = with_parts_restored(workdir.settings(), given or config or ())
+        if language_model and not settings[NAME]:
+            raise InputError(f"{language_model} cannot be used: the run has no language model")
+        if moved := language_model or (config and config[NAME]):
+            settings = settings.changed({NAME: str(moved)})
+        experiment, stamp = Experiment.of(settings), workdir.record().get("code", {})
+        if check_code and (edited := code.edited_files(stamp, experiment.parts, code.SCORING)):
+            raise InputError(
+                f"{workdir.path} was trained when {', '.join(edited)} had other code; "
+                "restore that, or train anew"
+            )
+        return cls(experiment, workdir)
+
+    def params(self, seed: int) -> Params:
+        """A seed's weights after its best epoch."""
+        return best_params(self.checkpoints, self.results, seed)
+
+    def choose_seeds(self, seed: int | str | None) -> list[int]:
+        """The given seed, all that survived, or by default the one that validated best."""
+        if not (survivors := self.results.survivors):
+            raise InputError("every seed of this run diverged")
+        if seed is None:
+            scores = self.results.frame("valid")[self.experiment.settings["train.select_by"]]
+            return [int(scores[survivors].fillna(-float("inf")).idxmax())]
+        require_choice("--seed", str(seed), [*map(str, survivors), ALL_SEEDS])
+        return survivors if seed == ALL_SEEDS else [int(seed)]
+
+    def evaluator(self, log: EncodedLog) -> Evaluator:
+        experiment = self.experiment
+        return Evaluator(
+            self.recommender,
+            log,
+            experiment.grouping,
+            experiment.metrics,
+            experiment.settings["top_k"],
+        )
+
+    def vector_file(self) -> Path | None:
+        """The word vectors that the run trained with, if they are still where they were."""
+        named = self.experiment.settings["data.word_vectors"]
+        expected = self.workdir.fingerprints().get("word_vectors")
+        if not (expected and "words" in self.vocabularies):
+            return None
+        try:
+            path = existing(
+                "data.word_vectors", GLOVE.path("word_vectors") if named == AUTO else named
+            )
+            return path if fingerprint(path) == expected else None
+        except (InputError, OSError):
+            return None
+
+    def catalogue(self, articles: pd.DataFrame | PathLike | None, data: Data | None) -> Log:
+        """The articles of a frame or a folder, or else all those of the run's own data."""
+        if articles is not None:
+            return read_articles(
+                articles if isinstance(articles, pd.DataFrame) else existing("articles", articles)
+            )
+        if data is None and "articles" in self.workdir.fingerprints()["train"][0]:
+            raise InputError("a workdir holds no articles; give them as `articles`")
+        data = data or Data.find(self.experiment.settings.section("data") | {"word_vectors": None})
+        return data.articles(self.experiment.parsing)
+
+
+def best_params(checkpoints: Checkpoints, results: Results, seed: int) -> Params:
+    return checkpoints.best(seed, results.best_epochs[results.seeds.index(seed)])
+
+
+def measure_seeds(
+    evaluator: Evaluator, checkpoints: Checkpoints, results: Results
+) -> tuple[Results, list[pd.DataFrame]]:
+    """The results with this log as their test split, and each seed's metrics by impression."""
+    metrics, tables = {}, []
+    for seed in results.survivors:
+        metrics[seed], table = evaluator.measure(best_params(checkpoints, results, seed))
+        tables.append(table.assign(seed=seed))
+    return with_test(results, metrics, evaluator.log.impressions), tables

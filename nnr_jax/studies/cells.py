@@ -1,0 +1,164 @@
+"""A cell of the table: the runs of one configuration, and their seeds' results."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import pandas as pd
+
+from nnr_jax.models import RECIPES
+from nnr_jax.models.hashing import is_custom
+from nnr_jax.studies.collect import FoundRun
+from nnr_jax.studies.plan import TUNED, news_family
+
+# Settings as text, by dotted key.
+Variant = dict[str, str]
+OVERLAP_MARK = "[overlap]"
+
+
+@dataclasses.dataclass(eq=False)
+class Cell:
+    """The runs of one configuration.
+
+    Attributes:
+        runs: They differ in their seeds alone.
+        variant: The settings that tell it from other cells of its model, fusion and objective.
+        variant_name: Those settings, as its row shows them.
+        overlaps: In what ways its evaluated data overlaps what its runs had seen.
+    """
+
+    runs: list[FoundRun]
+    variant: Variant
+    variant_name: str
+    overlaps: list[str]
+
+    @property
+    def first(self) -> FoundRun:
+        return self.runs[0]
+
+    @property
+    def model(self) -> str:
+        return self.first.settings["model"]
+
+    @property
+    def fusion(self) -> str:
+        return self.first.settings["fusion"]
+
+    @property
+    def objective(self) -> str:
+        return self.first.settings["objective"]
+
+    @property
+    def family(self) -> str:
+        return news_family(self.first.settings)
+
+    @property
+    def model_name(self) -> str:
+        recipe = RECIPES[self.model]
+        return recipe.late_title if recipe.late_title and self.fusion == "late" else recipe.title
+
+    @property
+    def name(self) -> str:
+        name = f"{self.model_name} ({self.variant_name})" if self.variant_name else self.model_name
+        return f"{name} {OVERLAP_MARK}" if self.overlaps else name
+
+    @property
+    def word_vectors(self) -> str | None:
+        return next((run.results.word_vectors for run in self.runs if run.results), None)
+
+    @property
+    def objective_name(self) -> str:
+        return self.objective if is_custom(self.objective) else self.objective.upper()
+
+    @functools.cached_property
+    def context(self) -> dict[str, Any]:
+        contexts = [run.workdir.context() for run in self.runs if run.workdir]
+        return max(contexts, key=len, default={})
+
+    @property
+    def candidate_aware(self) -> bool:
+        recipe = RECIPES.get(self.first.settings["user.encoder"])
+        by_recipe = recipe is not None and recipe.user.needs.candidate
+        return self.fusion == "early" and self.context.get("candidate_aware", by_recipe)
+
+    @property
+    def temperature(self) -> float | None:
+        is_open = self.first.temperature_source == TUNED and not self.first.workdir
+        return None if is_open else self.first.settings["temperature"]
+
+    @property
+    def at_edge(self) -> bool:
+        """Whether the sweep's winner is its lowest or highest temperature."""
+        tried = [temperature for temperature, _ in self.first.sweep]
+        return bool(tried) and self.temperature in (min(tried), max(tried))
+
+    @functools.cached_property
+    def run_of(self) -> dict[int, FoundRun]:
+        """Each seed's run. Where two runs have the same seed, a finished one counts."""
+        ranked = sorted(self.runs, key=lambda run: run.results is None)[::-1]
+        return dict(sorted({seed: run for run in ranked for seed in run.settings["seeds"]}.items()))
+
+    def status(self, seed: int) -> str:
+        run = self.run_of[seed]
+        if run.results:
+            return "diverged" if seed in run.results.diverged else "finished"
+        return "failed" if run.error else "unfinished"
+
+    @property
+    def survivors(self) -> list[int]:
+        return [seed for seed in self.run_of if self.status(seed) == "finished"]
+
+    def metrics(self, split: str) -> pd.DataFrame:
+        """A row for each seed that survived."""
+        results = {seed: self.run_of[seed].results for seed in self.survivors}
+        rows = {
+            seed: own.frame(split).loc[seed]
+            for seed, own in results.items()
+            if own and split in own.splits
+        }
+        return pd.DataFrame.from_dict(rows, "index")
+
+    @functools.cached_property
+    def history(self) -> pd.DataFrame:
+        tables = [self._own(run, run.workdir.history()) for run in self.runs if run.workdir]
+        return pd.concat(
+            [table for table in tables if len(table)] or [pd.DataFrame(columns=["seed"])]
+        )
+
+    def impressions(self) -> pd.DataFrame | None:
+        """The survivors' test metrics by impression. Not kept, since it is large."""
+        tables = [
+            (run, run.workdir.impressions()) for run in self.runs if run.workdir and run.results
+        ]
+        if not (own := [self._own(run, table) for run, table in tables if table is not None]):
+            return None
+        table = pd.concat(own, ignore_index=True)
+        return table[table["seed"].isin(self.survivors)] if self.survivors else None
+
+    def train_seconds(self) -> pd.Series:
+        """Each seed's share of its group's training time, without compilation."""
+        rows = self.history.reindex(
+            columns=["seed", "train_seconds", "compile_seconds", "replicas"]
+        )
+        together = rows["train_seconds"].map(rows["train_seconds"].value_counts())
+        seconds = rows["train_seconds"] - rows["compile_seconds"].fillna(0)
+        return (seconds / rows["replicas"].fillna(together)).groupby(rows["seed"].to_numpy()).sum()
+
+    def agrees_with(self, other: "Cell", despite: tuple[str, ...] = ()) -> bool:
+        """Whether both variants are equal in the keys they share, but for those in `despite`."""
+        shared = [
+            key for key in self.variant if key in other.variant and not key.startswith(despite)
+        ]
+        return all(self.variant[key] == other.variant[key] for key in shared)
+
+    def has_late_twin(self, late: "Cell") -> bool:
+        """Whether `late` is this cell with its user encoder taken out."""
+        if late.variant.get("user.scorer") not in (None, self.variant.get("user.scorer")):
+            return False
+        same_news = (self.fusion, late.fusion, self.family) == ("early", "late", late.family)
+        return same_news and self.objective == late.objective and self.agrees_with(late)
+
+    def _own(self, run: FoundRun, table: pd.DataFrame) -> pd.DataFrame:
+        return table[
+            table["seed"].isin([seed for seed, owner in self.run_of.items() if owner is run])
+        ]
