@@ -11,6 +11,8 @@ from helpers import ONE_GROUP, TINY, load, tiny_config
 from mind_files import as_lists, behavior_row, news_row, write_folder
 
 import nnr_jax
+from nnr_jax.batching.catalogue import Grouping
+from nnr_jax.batching.training import Sampler
 from nnr_jax.data import synthetic
 from nnr_jax.data.fields import Fields
 from nnr_jax.data.readers import mind

@@ -78,6 +78,9 @@ def as_text(cells: pd.Series | pa.Array) -> pa.Array:
 def as_ids(cells: pd.Series | pa.Array) -> pa.Array:
     """A column of ids as strings, so that 10, 10.0, "10", " 10" and "10.0" are one id."""
     text = pc.utf8_trim_whitespace(as_text(cells))
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        # Keyboards for Chinese and Japanese type digits in their full-width forms.
+        text = pc.if_else(pc.utf8_is_decimal(text), pc.utf8_normalize(text, "NFKC"), text)
     if pc.any(pc.ends_with(pc.ascii_rtrim(text, "0"), ".")).as_py():
         return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
     return text

@@ -87,6 +87,8 @@ def _parse_file(path: Location, tokens: list[str], fold_case: bool) -> pa.Table:
         if not width:
             if len(cells) == 2 and b"".join(cells).isdigit() and number == 1:
                 continue  # word2vec's header
+            if b"\r" in line.strip():
+                raise _unreadable(origin, number, line, "lines must end in LF or CRLF, not in CR")
             if not count or _is_binary(b"".join(cells[1:])):
                 raise _unreadable(origin, number, line, "expected a word and its numbers")
             width, gap = count, b"\t" if line.count(b"\t") >= count else b" "

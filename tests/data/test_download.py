@@ -3,16 +3,17 @@
 import hashlib
 import http.server
 import shutil
-import sys
 import threading
 import types
 
 import pytest
-from helpers import TINY
+from mind_files import TINY
 
-from nnr_jax.config.loading import load_config
-from nnr_jax.data import mind, synthetic
-from nnr_jax.data.sources import Sources
+from nnr_jax.data import synthetic
+from nnr_jax.data.data import Data
+from nnr_jax.data.download import download
+from nnr_jax.data.readers import fingerprints
+from nnr_jax.errors import InputError
 
 
 @pytest.fixture
@@ -49,20 +50,24 @@ def hub(tmp_path, monkeypatch):
     state.server.server_close()
 
 
-def test_shipped_configs_find_what_was_downloaded(hub, command, tmp_path):
+def test_the_default_settings_find_what_was_downloaded(hub, tmp_path):
     root = synthetic.cached(TINY)
     for name, split in (("train", "train"), ("dev", "test")):
         shutil.make_archive(tmp_path / name, "zip", root / split)
         address = f"/datasets/yjw1029/MIND/resolve/main/MINDsmall_{name}.zip"
         hub.files[address] = (tmp_path / f"{name}.zip").read_bytes()
     hub.files["/stanfordnlp/glove/resolve/main/glove.840B.300d.zip"] = b"glove"
-    assert command("download", "mind-small", "--accept-licence")[0] == 0
-    assert command("download", "glove")[0] == 0
-    sources = Sources.find(load_config("nrms").data)
-    assert sources.fingerprints()["test"] == [mind.fingerprints(root / "test")]
-    assert sources.word_vectors.read_bytes() == b"glove"
+    download("mind-small", accept_licence=True)
+    assert Data.find({}).lacks_glove
+    assert not Data.find({"word_vectors": None}).lacks_glove
+    assert not Data.find({"train": root / "train"}).lacks_glove
+    download("glove")
+    data = Data.find({})
+    assert not data.lacks_glove
+    assert data.fingerprints["test"] == [fingerprints(root / "test")]
+    assert data.word_vectors.read_bytes() == b"glove"
     hub.requests.clear()
-    assert command("download", "glove")[0] == 0
+    download("glove")
     assert not hub.requests
 
 
@@ -70,23 +75,22 @@ def test_nothing_is_fetched_until_the_licence_is_accepted(hub, command, monkeypa
     status, _, errors = command("download", "mind-large")
     assert status == 2
     assert "non-commercial" in errors and "--accept-licence" in errors
-    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     for answer, fetched in (("", False), ("y", True)):
         monkeypatch.setattr("builtins.input", lambda _, answer=answer: answer)
         command("download", "mind-large")
         assert any("MINDlarge" in request for request in hub.requests) == fetched
 
 
-def test_a_gated_source_says_how_to_get_in(hub, command):
+def test_a_gated_source_says_how_to_get_in(hub):
     hub.gated = True
-    status, _, errors = command("download", "mind-small", "--accept-licence")
-    assert status == 2
-    assert "hf auth login" in errors and "put it in" in errors
+    with pytest.raises(InputError, match=r"hf auth login.*put it in"):
+        download("mind-small", accept_licence=True)
 
 
-def test_an_unreachable_source_says_what_else_to_try(hub, command):
+def test_an_unreachable_source_says_what_else_to_try(hub, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)  # The client waits between its attempts.
     hub.server.shutdown()
     hub.server.server_close()
-    status, _, errors = command("download", "glove")
-    assert status == 2
-    assert "could not fetch" in errors and "HF_ENDPOINT" in errors
+    with pytest.raises(InputError, match=r"could not fetch.*HF_ENDPOINT"):
+        download("glove")

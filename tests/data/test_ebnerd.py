@@ -1,18 +1,15 @@
 import datetime
 import shutil
-import zipfile
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from ebnerd_files import converted, write
-from helpers import ONE_GROUP, TINY, as_lists, tiny_config
+from mind_files import TINY, as_lists, impressions_of, read
 
-import nnr_jax
-from nnr_jax.data import formats, synthetic
-from nnr_jax.data.ebnerd import parquet
-from nnr_jax.data.text import parse_entities
+from nnr_jax.data import synthetic
+from nnr_jax.data.readers import parquet, read_articles
+from nnr_jax.errors import InputError
 
 
 def day(number):
@@ -52,8 +49,8 @@ def bundle(root, articles=(), history=(), log=()):
 
 
 def content(path, **options):
-    folder = formats.read_folder(path, 2, **options)
-    log, ids = folder.impressions, folder.news["id"].str[-1].astype(int).to_numpy()
+    parsed = read(path, 2, **options)
+    log, ids = parsed.impressions, parsed.articles["id"].str[-1].astype(int).to_numpy()
     return {
         "ids": log.ids.to_pylist(),
         "users": log.users.to_pylist(),
@@ -84,15 +81,15 @@ def test_a_split_reads_into_the_same_tables(block, tmp_path, monkeypatch):
 
 
 def test_articles_get_minds_columns_and_nothing_from_the_future(tmp_path):
-    folder = formats.read_articles(bundle(tmp_path).parent)
-    news = folder.news
+    catalogue = read_articles(bundle(tmp_path).parent)
+    news = catalogue.articles
     assert news["title"].tolist() == [*ARTICLES["title"][:3], ""]
     assert news["abstract"].tolist() == ["Vådt", "", "", "Fyn"]
     assert news["category"].tolist() == ARTICLES["category_str"]
     assert news["subcategory"].tolist() == ["7", "", "", "7"]
-    found = [[(it.id, it.offsets) for it in parse_entities(c)] for c in news["title_entities"]]
-    assert found == [[("Fyn", [10])], [("Århus", [7])], [], []]
-    assert list(folder.columns) == ["published_time"]
+    found = [[(named.id, named.offsets) for named in cell] for cell in news["title_entities"]]
+    assert found == [[("Fyn", (10,))], [("Århus", (7,))], [], []]
+    assert list(catalogue.columns) == ["published_time"]
 
 
 def resaved_by_pandas(root):
@@ -107,7 +104,7 @@ def zipped(root):
 
 
 def as_text(cells):
-    return pa.array([[str(it) for it in row] for row in cells])
+    return pa.array([[str(cell) for cell in row] for row in cells])
 
 
 @pytest.mark.parametrize(
@@ -119,8 +116,11 @@ def as_text(cells):
         ({}, lambda root: zipped(root) / "bundle/train"),
         ({"log": {"article_ids_inview": as_text(LOG["article_ids_inview"])}}, None),
         ({"log": {"user_id": pa.array([12.0, 11.0, 13.0])}}, None),
-        ({"articles": {"article_id": [float(it) for it in ARTICLES["article_id"]]}}, None),
-        ({"history": {n: [it[::-1] for it in HISTORY[n]] for n in HISTORY if "fixed" in n}}, None),
+        ({"articles": {"article_id": [float(cell) for cell in ARTICLES["article_id"]]}}, None),
+        (
+            {"history": {n: [row[::-1] for row in HISTORY[n]] for n in HISTORY if "fixed" in n}},
+            None,
+        ),
     ],
 )
 def test_files_as_users_save_them_read_like_the_clean_ones(changes, save, tmp_path):
@@ -133,7 +133,7 @@ def test_files_as_users_save_them_read_like_the_clean_ones(changes, save, tmp_pa
     [
         ({"log": {"article_ids_inview": None}}, "needs the columns article_ids_inview"),
         ({"log": {"article_ids_inview": pa.array(["[1 2]"] * 3)}}, "must hold lists"),
-        ({"log": {"impression_time": [1, 2, 3]}}, "must hold timestamps"),
+        ({"log": {"impression_time": [1, 2, 3]}}, "the times are bare numbers"),
         ({"log": {"user_id": [12, None, 13]}}, "row 1: no user_id"),
         ({"log": {"article_ids_clicked": None}}, "no labels"),
         ({"log": {"article_ids_clicked": [[], [9000001], []]}}, "row 1: 9000001 is clicked but"),
@@ -151,22 +151,22 @@ def test_files_as_users_save_them_read_like_the_clean_ones(changes, save, tmp_pa
     ],
 )
 def test_a_fault_is_named(changes, cause, tmp_path):
-    with pytest.raises(nnr_jax.InputError, match=cause):
+    with pytest.raises(InputError, match=cause):
         content(bundle(tmp_path, **changes))
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda it: (it / "articles.parquet").unlink(), "has no articles.parquet"),
-        (lambda it: (it / "train/history.parquet").unlink(), "has no history.parquet"),
-        (lambda it: (it / "train/history.parquet").write_text("PAR1"), "not a whole Parquet"),
-        (lambda it: shutil.copytree(it / "train", it / "validation"), "train, validation"),
+        (lambda root: (root / "articles.parquet").unlink(), "has no articles.parquet"),
+        (lambda root: (root / "train/history.parquet").unlink(), "has no history.parquet"),
+        (lambda root: (root / "train/history.parquet").write_text("PAR1"), "not a whole Parquet"),
+        (lambda root: shutil.copytree(root / "train", root / "validation"), "train, validation"),
     ],
 )
 def test_a_wrong_layout_is_named(damage, cause, tmp_path):
     damage(bundle(tmp_path).parent)
-    with pytest.raises(nnr_jax.InputError, match=cause):
+    with pytest.raises(InputError, match=cause):
         content(tmp_path)
 
 
@@ -177,14 +177,11 @@ def test_missing_articles_can_be_dropped(tmp_path):
     assert found["labels"] == [[True, True], [False, True], [False]]
 
 
-def test_the_same_log_gives_the_same_run_and_its_own_submission(tmp_path):
-    root = synthetic.cached(TINY)
-    paths = {f"data.{it}": converted(root / it, tmp_path / it) for it in ("train", "test")}
-    mind, run = (nnr_jax.train(tiny_config(ONE_GROUP | it), quiet=True) for it in ({}, paths))
-    np.testing.assert_allclose(run.frame()["auc"], mind.frame()["auc"])
-    unlabelled = converted(root / "test", tmp_path / "hidden/test", labelled=False)
-    nnr_jax.predict(run, unlabelled, tmp_path / "ours.zip", quiet=True)
-    nnr_jax.predict(mind, root / "test", tmp_path / "mind.txt", quiet=True)
-    with zipfile.ZipFile(tmp_path / "ours.zip") as archive:
-        assert archive.namelist() == ["predictions.txt"]
-        assert archive.read("predictions.txt") == (tmp_path / "mind.txt").read_bytes()
+def test_the_same_log_gives_the_same_tables_as_in_minds_format(tmp_path):
+    source = synthetic.cached(TINY) / "train"
+    mind, log = read(source), read(converted(source, tmp_path / "train"))
+    assert log.submission_name == "predictions.txt"
+    for ours, theirs in zip(impressions_of(log), impressions_of(mind), strict=True):
+        _, time, history, shown, labels = ours
+        assert (time, labels) == (theirs[1], theirs[4])
+        assert [f"N{name}" for name in history + shown] == theirs[2] + theirs[3]

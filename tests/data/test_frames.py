@@ -1,15 +1,14 @@
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, as_lists, tiny_config
+from mind_files import entity, impressions_of
 
-import nnr_jax
-from nnr_jax.data import synthetic
-from nnr_jax.data.loaded import Reading
-from nnr_jax.data.news import LAYOUT
+from nnr_jax.data.data import from_frames
+from nnr_jax.data.readers import ParseOptions, read_articles
+from nnr_jax.data.text import Entity
+from nnr_jax.errors import InputError
 
+OPTIONS = ParseOptions()
 ARTICLES = pd.DataFrame(
     {"id": [1, 2, 3, 4], "title": ["a b", None, "c", "d"], "size": [1, 2, 3, None]}
 )
@@ -25,59 +24,99 @@ def log_of(*visits):
     return pd.DataFrame(rows, columns=["user", "time", "article", "clicked"])
 
 
-LOG = log_of(("a", 5, 3, 4), ("a", 1, 1, 4), ("b", 2, 4, 1), ("a", 3, 2, 4), ("a", 30, 1, 2))
+LOG = log_of((10, 5, 3, 4), (10, 1, 1, 4), (11, 2, 4, 1), (10, 3, 2, 4), (10, 30, 1, 2))
+WIDE = LOG.groupby(["user", "time"], sort=False, as_index=False).agg(
+    candidates=("article", list), labels=("clicked", list)
+)
+# The second row of each impression is a second late.
+LAGGING = LOG.assign(time=LOG["time"] + pd.to_timedelta(LOG.index % 2, "s"))
 
 
-def read(articles, log, history_length=50, **others):
-    data = nnr_jax.from_frames(articles, log, quiet=True, **others)
-    return {name: it[0] for name, it in data.sources.read(history_length, False).items()}
+def read(log, articles=ARTICLES, options=OPTIONS, **others):
+    return impressions_of(from_frames(articles, log, quiet=True, **others).given(options))
 
 
-def ids(folder, column):
-    lists = getattr(folder.impressions, column)
-    return as_lists(lists.with_values(folder.news["id"].to_numpy(object)[lists.values].astype(int)))
+def histories(log, **others):
+    return [" ".join(history) for _, _, history, *_ in read(log, **others)]
 
 
 def test_histories_are_strictly_earlier_clicks_and_test_clicks_never_reach_training():
     simultaneous = pd.concat(
-        [LOG.assign(impression=LOG.index // 2), log_of(("a", 3, 4, 1)).assign(impression=9)]
+        [LOG.assign(impression=LOG.index // 2), log_of((10, 3, 4, 1)).assign(impression=9)]
     )
-    logs = read(ARTICLES, simultaneous, 3, test=log_of(("b", 0, 2, 3), ("b", 40, 3, 1)))
-    assert ids(logs["train"], "history") == [[1, 2, 4], [], [], [1], [2, 4, 3], [1]]
-    assert logs["train"].impressions.full_history_lengths[4] == 4
-    assert ids(logs["test"], "history") == [[], [2, 4]]
+    assert histories(simultaneous, options=ParseOptions(3)) == ["1 2 4", "", "", "1", "2 4 3", "1"]
+    test = log_of((11, 0, 2, 3), (11, 40, 3, 1))
+    assert histories(LOG, test=test) == ["", "2 4"]
+    train = from_frames(ARTICLES, LOG, test=test, quiet=True).logs(OPTIONS)["train"]
+    assert train.impressions.users.to_pylist() == ["10", "10"]
 
 
-def test_frames_of_minds_files_give_the_same_tables_as_the_files():
-    root, config = synthetic.cached(TINY), tiny_config({"model": "naml"})
-    options = {"sep": "\t", "quoting": 3}
-    articles = pd.read_csv(root / "test/news.tsv", names=LAYOUT.columns, **options)
-    names = ["impression", "user", "time", "history", "candidates"]
-    train, test = (
-        pd.read_csv(root / it / "behaviors.tsv", names=names, **options) for it in ("train", "test")
+@pytest.mark.parametrize(
+    "log",
+    [
+        WIDE,
+        WIDE.astype({"candidates": str, "labels": str}),
+        WIDE.assign(candidates=WIDE["candidates"].map(np.array)),
+        WIDE.drop(columns="labels").assign(clicked_ids=WIDE["candidates"].str[:1]),
+        LOG.astype({"article": float, "clicked": float, "user": "category"}),
+        LOG.assign(user=[10, "10.0", 10.0, "10", 11, "11", " 10", 10, "10.0", 10]),
+        LOG.assign(article=LOG["article"].astype(float).astype(str)),
+        LOG.assign(time=LOG["time"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        LOG.set_axis([7] * len(LOG)),
+        LOG.set_index(["user", "time"]),
+        LOG.set_axis(["User ID", "Timestamp", "news_id", "label"], axis=1),
+        LOG.assign(id=LOG.index, position=LOG.index % 2 + 1),
+        LAGGING.assign(impression=LOG.index // 2),
+        LAGGING.assign(ImpressionID=LOG.index // 2),
+        LAGGING.assign(impression=[0, "0.0", 1, "1", 0, 0, 2, 2.0, 3, 3]),
+    ],
+)
+def test_every_form_of_a_log_reads_alike(log):
+    assert read(log) == read(LOG)
+
+
+def test_a_user_is_the_same_in_frames_that_type_ids_differently():
+    test = log_of((10, 40, 3, 1)).assign(user="10.0")
+    assert histories(LOG, test=test) == ["1 2 3 1"]
+
+
+@pytest.mark.parametrize("name", ["history", "History", "clicked_news", "Click History", "hist"])
+def test_a_history_column_is_read_under_its_usual_names(name):
+    assert histories(LOG.assign(**{name: "2 3"})) == ["2 3"] * 5
+
+
+@pytest.mark.parametrize("cell", ["2 3", [2, 3], "[2, 3]"])
+def test_lists_of_articles_under_another_name_are_not_passed_over(cell):
+    with pytest.raises(
+        InputError, match="'seen_before' holds lists of articles; name it 'history'"
+    ):
+        read(WIDE.assign(seen_before=[cell] * len(WIDE)))
+
+
+def test_an_impression_has_the_history_of_its_earliest_row():
+    log = LAGGING.assign(impression=LOG.index // 2, history=["2", "2 3"] * 5)
+    assert histories(log[::-1]) == ["2"] * 5
+
+
+RAIN = Entity("Q1", 1.0, (4,), ("Rain",))
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ([entity("Q1", 4, "Rain")], RAIN),
+        (np.array([entity("Q1", 4, "Rain")]), RAIN),
+        (str([entity("Q1", 4, "Rain")]), RAIN),
+        ([RAIN], RAIN),
+        (["Rain"], RAIN._replace(id="Rain")),
+        (("Q1",), Entity("Q1", 1.0, (-1,), ("Q1",))),
+    ],
+)
+def test_entities_may_be_lists(cell, expected):
+    articles = pd.DataFrame(
+        {"id": [1, 2, 3], "title": "The Rain", "title_entities": [cell, [], None]}
     )
-    data = nnr_jax.from_frames(articles, train, test=test, word_vectors=config.data.word_vectors)
-    for name, log in nnr_jax.prepare(config).logs.items():
-        same = nnr_jax.prepare(config, data).logs[name]
-        np.testing.assert_equal(same.articles.fields, log.articles.fields)
-        for column in ("history", "candidates", "labels"):
-            assert as_lists(getattr(same.impressions, column)) == as_lists(
-                getattr(log.impressions, column)
-            )
-
-
-def test_lists_and_rows_and_the_types_of_ids_and_labels_read_alike():
-    wide = LOG.groupby(["user", "time"], sort=False, as_index=False).agg(
-        candidates=("article", list), labels=("clicked", list)
-    )
-    floats = LOG.astype({"article": float, "clicked": float, "user": "category"})
-    zoned = LOG.assign(time=LOG["time"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
-    expected = read(ARTICLES, LOG)["train"]
-    for log in (wide, floats, zoned, LOG.set_axis([7] * len(LOG))):
-        found = read(ARTICLES, log)["train"]
-        assert ids(found, "candidates") == ids(expected, "candidates")
-        assert ids(found, "history") == ids(expected, "history")
-        assert (found.impressions.times == expected.impressions.times).all()
+    assert read_articles(articles).articles["title_entities"].tolist() == [(expected,), (), ()]
 
 
 @pytest.mark.parametrize(
@@ -85,39 +124,72 @@ def test_lists_and_rows_and_the_types_of_ids_and_labels_read_alike():
     [
         (ARTICLES.drop(columns="title"), LOG, "articles frame needs the columns title"),
         (ARTICLES.assign(id=[1, 2, 3, 1]), LOG, "row 3: 1 is a different article on row 0"),
-        (ARTICLES[:3], LOG, "train frame, row 0: 4-0 is not in the articles frame"),
-        (ARTICLES, LOG.assign(clicked=2), "row 0: the label '2' is not 0 or 1"),
+        (ARTICLES.assign(title_entities=5), LOG, "row 0: unreadable entities"),
+        (ARTICLES[:3], LOG, "row 1: 4 is not in the articles frame.* pass drop_missing=True"),
+        (ARTICLES, LOG.assign(clicked=[1, 0, 1, 2, 1] * 2), "row 3: the label '2' is not 0 or 1"),
+        (ARTICLES, WIDE.assign(labels="1"), "row 0: there must be one label for each"),
         (ARTICLES, LOG.assign(user=None), "row 0: no user"),
+        (ARTICLES, LOG.assign(user=1e17), "row 0: user is a float that has lost digits"),
         (ARTICLES, LOG.assign(time="soon"), "cannot read the time"),
         (ARTICLES, LOG.assign(time=5), "pandas.to_datetime"),
         (ARTICLES, LOG.assign(clicked=True), "no non-clicks"),
+        (
+            ARTICLES,
+            LOG.assign(impression=1),
+            "row 9: the impression 1 has another row over an hour",
+        ),
+        (ARTICLES, LAGGING, "row 3: .* add an 'impression' column"),
+        (ARTICLES, LOG.assign(hist="1", clicked_news="2"), "any of hist, clicked_news could be"),
         (ARTICLES, LOG[:0], "empty"),
     ],
 )
-def test_bad_frames_are_refused_with_the_row(articles, log, cause):
-    with pytest.raises(nnr_jax.InputError, match=cause):
-        nnr_jax.from_frames(articles, log, quiet=True)
+def test_bad_frames_are_refused_in_terms_of_frames(articles, log, cause):
+    with pytest.raises(InputError, match=cause) as raised:
+        from_frames(articles, log, quiet=True)
+    assert "frame" in str(raised.value)
+    assert not any(word in str(raised.value) for word in (".tsv", "data.", "line", "file"))
 
 
-def test_training_impressions_in_the_test_frame_are_refused():
-    with pytest.raises(nnr_jax.InputError, match="also in the train data"):
-        nnr_jax.from_frames(ARTICLES, LOG, test=LOG[:2], quiet=True)
+@pytest.mark.parametrize("log", [LOG.drop(columns="clicked"), WIDE.drop(columns="labels")])
+def test_a_log_without_labels_can_be_scored_but_not_trained_on(log):
+    data = from_frames(ARTICLES, log.assign(history="2"), quiet=True)
+    scored = impressions_of(data.given(OPTIONS, need_labels=False))
+    assert [row[3] for row in scored] == [row[3] for row in read(LOG)]
+    for use in (data.logs, data.given):
+        with pytest.raises(InputError, match="the train frame, row 0: no labels"):
+            use(OPTIONS)
 
 
-def test_fingerprints_follow_the_content():
-    def prints(articles, log):
-        return nnr_jax.from_frames(articles, log, quiet=True).fingerprints
-
-    assert prints(ARTICLES, LOG) == prints(ARTICLES.copy(), LOG.copy())
-    assert prints(ARTICLES, LOG) != prints(ARTICLES.assign(size=0), LOG)
-    assert prints(ARTICLES, LOG) != prints(ARTICLES, LOG.assign(clicked=~LOG["clicked"]))
+def test_a_test_log_without_labels_is_left_to_predict():
+    hidden = log_of((10, 40, 3, 1)).drop(columns="clicked")
+    data = from_frames(ARTICLES, LOG, test=hidden, quiet=True)
+    assert list(data.logs(OPTIONS)) == ["train", "valid"]
+    assert impressions_of(data.given(OPTIONS, need_labels=False))[0][2] == ["1", "2", "3", "1"]
 
 
-def test_a_folder_takes_numeric_columns_from_a_parquet_file(tmp_path):
-    folder = shutil.copytree(synthetic.cached(TINY) / "train", tmp_path / "train")
-    rows = [(f"N{number}", [number, 0.5]) for number in reversed(range(TINY.articles))]
-    pd.DataFrame(rows, columns=["id", "vector"]).to_parquet(folder / "columns.parquet")
-    log = (
-        nnr_jax.load_data(train=folder, quiet=True).splits(Reading(50, False), print).logs["valid"]
-    )
-    assert log.columns["vector"].tolist() == [[int(it[1:]), 0.5] for it in log.news["id"]]
+def test_one_impression_can_be_evaluated():
+    data = from_frames(ARTICLES, LOG[:2], quiet=True)
+    assert len(data.given(OPTIONS).impressions) == 1
+    with pytest.raises(InputError, match="pass valid to from_frames"):
+        data.logs(OPTIONS)
+
+
+def test_later_edits_of_the_frames_change_nothing():
+    log = WIDE.assign(history=[[2] for _ in WIDE.index])
+    data = from_frames(ARTICLES, log, quiet=True)
+    before = impressions_of(data.given(OPTIONS))
+    log["history"][0].append(3)
+    log.loc[0, "user"] = 99
+    assert impressions_of(data.given(ParseOptions(7))) == before
+
+
+def test_fingerprints_follow_the_content_and_are_those_that_runs_have_stored():
+    def hashes(articles, log):
+        return from_frames(articles, log, quiet=True).fingerprints["train"][0]
+
+    found = hashes(ARTICLES, LOG)
+    assert (found["articles"][:12], found["impressions"][:12]) == ("c60dc8d7a3e9", "39834c8a5318")
+    assert found == hashes(ARTICLES, WIDE)
+    assert found != hashes(ARTICLES.assign(size=0), LOG)
+    assert found != hashes(ARTICLES.assign(title_entities=[["Q1"]] * 4), LOG)
+    assert found != hashes(ARTICLES, LOG.assign(clicked=~LOG["clicked"]))

@@ -1,25 +1,23 @@
-"""Files as people really have them."""
+"""MIND's files as people really have them."""
 
 import csv
+import gzip
 import io
-import os
 import random
 import re
+import shutil
 import tracemalloc
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import pandas as pd
 import pytest
-from helpers import as_lists, behavior_row, entity, load, news_row, write_folder
+from mind_files import as_lists, behavior_row, entity, news_row, read, write_files, write_folder
 
-from nnr_jax.data import mind, tsv
-from nnr_jax.data.fields import Fields
-from nnr_jax.data.folder import merge
-from nnr_jax.data.mind import read_folder
+from nnr_jax.data.log import merge
+from nnr_jax.data.readers import delimited, fingerprints, input_files
+from nnr_jax.data.text import Entity
 from nnr_jax.errors import InputError
-from nnr_jax.evaluation import measure_impressions
 
 TITLES = [
     '"Unclosed quote',
@@ -39,6 +37,11 @@ LFS = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 def mind_time(time):
     return f"{time.month}/{time.day}/{time.year} {time.hour % 12 or 12}:{time:%M:%S %p}"
+
+
+def parsed_row(line):
+    *texts, in_title, _ = line.split("\t")
+    return [*texts, () if in_title == "[]" else (Entity("Q1", 1.0, (0,), ("He",)),), ()]
 
 
 def random_log(seed, time_as=mind_time):
@@ -65,22 +68,15 @@ def random_log(seed, time_as=mind_time):
         behaviors.append(behavior_row(name, clicks, candidates, f"U{number}", time_as(time)))
         expected.append((name, f"U{number}", time, history[-5:], shown, labels))
     files = {"news.tsv": "\n".join(news) + "\n", "behaviors.tsv": "\n".join(behaviors) + "\n"}
-    return files, ([row.split("\t") for row in news], expected)
+    return files, (list(map(parsed_row, news)), expected)
 
 
 def contents(path, **options):
-    folder = read_folder(path, 5, **options)
-    log = folder.impressions
+    parsed = read(path, 5, **options)
+    log = parsed.impressions
     lists = map(as_lists, (log.history, log.candidates, log.labels))
     rows = zip(log.ids.to_pylist(), log.users.to_pylist(), log.times.tolist(), *lists, strict=True)
-    return folder.news.values.tolist(), list(rows)
-
-
-def write(path, files):
-    path.mkdir(exist_ok=True, parents=True)
-    for name, text in files.items():
-        (path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return path
+    return parsed.articles.values.tolist(), list(rows)
 
 
 def resaved(text, **options):
@@ -119,11 +115,12 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_any_log_reads_the_same_however_it_was_saved(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(tsv, "BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 200)
     for seed in range(8):
         files, expected = random_log(seed)
         assert (
-            contents(write(tmp_path, {n: FORMS[form](n, t) for n, t in files.items()})) == expected
+            contents(write_files(tmp_path, {n: FORMS[form](n, t) for n, t in files.items()}))
+            == expected
         )
 
 
@@ -140,7 +137,7 @@ def test_any_log_reads_the_same_however_it_was_saved(form, tmp_path, monkeypatch
 )
 def test_times_in_other_forms(form, tmp_path):
     files, expected = random_log(0, lambda time: time.strftime(form))
-    assert contents(write(tmp_path, files)) == expected
+    assert contents(write_files(tmp_path, files)) == expected
 
 
 @pytest.mark.parametrize("wrapper", ["", "MINDsmall_train/"])
@@ -150,9 +147,9 @@ def test_zips_and_wrapping_folders(wrapper, tmp_path):
         archive.writestr("__MACOSX/._news.tsv", "")
         for name, text in files.items():
             archive.writestr(wrapper + name, text)
-    write(tmp_path / "folder" / wrapper, files)
+    write_files(tmp_path / "folder" / wrapper, files)
     assert contents(tmp_path / "log.zip") == contents(tmp_path / "folder") == expected
-    assert mind.fingerprints(tmp_path / "log.zip") == mind.fingerprints(tmp_path / "folder")
+    assert fingerprints(tmp_path / "log.zip") == fingerprints(tmp_path / "folder")
 
 
 def test_unlabelled_ids_may_end_like_labels(tmp_path):
@@ -172,10 +169,10 @@ def test_damage_anywhere_gives_a_result_or_a_clear_error(tmp_path):
         damage = draw.choice([b"", b"\t", b"\n", b'"', b"-", b" ", b"\xff", b"\0", b"9" * 30])
         files[name] = data[:at] + damage + data[at + draw.randrange(4) :]
         try:
-            _, rows = contents(write(tmp_path, files))
+            _, rows = contents(write_files(tmp_path, files))
             assert all(len(shown) == len(labels) for *_, shown, labels in rows)
         except InputError as error:
-            assert re.match(r".*\.tsv, line \d+: [^\n]+$", str(error))
+            assert re.match(r".*\.tsv(, line \d+)?: [^\n]+$", str(error))
             refused += 1
     assert 50 < refused < 150
 
@@ -223,25 +220,29 @@ GOOD = behavior_row(1, "N1", "N1-0 N2-1")
             r"line 1: 10,001 candidates; the limit is 10,000",
         ),
         (NEWS, [behavior_row(1, "N1 " * 700_000, "N1-0")], r"line 1: longer than the limit"),
-        (NEWS, ["user\tid\thistory\ttime\timpressions", GOOD], r"line 1: the columns must be"),
+        (NEWS, ["id\tuser\ttime\tshown", "1\tU1\t2024-05-01\tN1-1"], r"needs .* it has: id, user"),
+        (NEWS, ["user\ttime\tcandidates", "U1\t2024-05-01\tN1-1"], r"needs a column 'history'"),
+        (["id\ttitle\ttitle", "N1\ta\tb"], [GOOD], r"line 1: two columns are named 'title'"),
+        (["id\ttitle", 'N1\t"a\nb"', 'N2\t"c\td"\te'], [GOOD], r"line 4: expected 2 .* found 3"),
+        (["id\ttitle", 'N1\t"a\nb"', 'N2\t"cut'], [GOOD], r"line 4: broken quoting"),
+        (["My news\t\t", *NEWS], [GOOD], r"line 1: this line stands above the table"),
+        (NEWS, ["a\tb", BEHAVIORS_HEADER, GOOD], r"line 1: this line stands above the table"),
+        ([*NEWS, news_row("", "Total")], [GOOD], r"line 3: no id"),
         (NEWS, [], r"behaviors.tsv is empty"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
-def test_bad_files_get_the_file_the_line_and_the_cause(news, behaviors, message, command, tmp_path):
-    folder = write_folder(tmp_path / "data", news, behaviors)
-    arguments = (f"--config.data.train={folder}", "--workdir", tmp_path / "run")
-    status, _, errors = command("train", "--config=nrms", *arguments)
-    assert (status, errors.count("\n")) == (2, 1)
-    assert re.search(message, errors), errors
-    assert not (tmp_path / "run").exists()
+def test_bad_files_get_the_file_the_line_and_the_cause(news, behaviors, message, tmp_path):
+    with pytest.raises(InputError, match=message) as raised:
+        read(write_folder(tmp_path, news, behaviors))
+    assert "\n" not in str(raised.value)
 
 
 @pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1), ("utf-16-le", 1)])
 def test_other_encodings_are_refused(encoding, line, tmp_path):
     news = f"{NEWS[0]}\n{news_row('N2', 'Café')}\n".encode(encoding)
     with pytest.raises(InputError, match=f"news.tsv, line {line}: the text is not UTF-8"):
-        contents(write(tmp_path, {"news.tsv": news, "behaviors.tsv": GOOD}))
+        contents(write_files(tmp_path, {"news.tsv": news, "behaviors.tsv": GOOD}))
 
 
 @pytest.mark.parametrize(
@@ -258,7 +259,7 @@ def test_broken_zips_are_refused(damage, cause, tmp_path):
         for name, text in random_log(0)[0].items():
             archive.writestr(name, text)
     with pytest.raises(InputError, match=rf"log\.zip.*{cause}"):
-        contents(write(tmp_path, {"log.zip": damage(buffer.getvalue())}) / "log.zip")
+        contents(write_files(tmp_path, {"log.zip": damage(buffer.getvalue())}) / "log.zip")
 
 
 def test_missing_ids_are_dropped_only_on_request(tmp_path):
@@ -268,63 +269,65 @@ def test_missing_ids_are_dropped_only_on_request(tmp_path):
         contents(tmp_path)
 
 
-def test_a_log_without_non_clicks_is_refused(tmp_path):
-    rows = [behavior_row(n, "N1", "N2-1", time=f"11/{n}/2019 1:00:00 AM") for n in (1, 2)]
-    with pytest.raises(InputError, match="the log has no non-clicks"):
-        load({"train": write_folder(tmp_path, NEWS, rows)}, Fields(("title",)))
-
-
-def test_training_impressions_in_the_test_data_are_refused(tmp_path):
-    renumbered = [behavior_row(1, "N1", "N2-1"), behavior_row(7, "N1", "N2-1 N1-0")]
-    paths = {
-        "train": write_folder(tmp_path / "train", NEWS, [GOOD]),
-        "test": write_folder(tmp_path / "test", NEWS[::-1], renumbered),
-    }
-    with pytest.raises(
-        InputError, match=r"test/behaviors.tsv, line 2: .* also in the train .* 1 of the 2"
-    ):
-        load(paths, Fields(("title",)))
-
-
 def test_merged_folders_keep_their_own_articles(tmp_path):
     one = write_folder(tmp_path / "one", NEWS, [GOOD])
     other = write_folder(tmp_path / "other", [NEWS[1], news_row("N1", "New")], [GOOD])
-    merged = merge([read_folder(one, 5), read_folder(other, 5)])
-    assert merged.news["title"].tolist() == ["One", "Two", "New"]
+    merged = merge([read(one, 5), read(other, 5)])
+    assert merged.articles["title"].tolist() == ["One", "Two", "New"]
     assert as_lists(merged.impressions.candidates) == [[0, 1], [2, 1]]
 
 
-def test_the_cache_serves_the_same_content_but_never_an_edit(tmp_path, monkeypatch):
-    file = write_folder(tmp_path, NEWS, [GOOD]) / "behaviors.tsv"
-    before, stamp = contents(tmp_path), file.stat()
-    with monkeypatch.context() as patched:
-        patched.setattr(mind, "parse_behaviors", None)
-        assert contents(tmp_path) == before
-    file.write_text(file.read_text().replace("N1-0 N2-1", "N1-1 N2-0"))
-    os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-    assert contents(tmp_path)[1][0][5] == [True, False]
+def test_the_latest_clicks_are_kept_oldest_first(tmp_path):
+    news = [news_row(f"N{n}", "x") for n in range(5)]
+    log = read(write_folder(tmp_path, news, [behavior_row(1, "N4 N3 N0 N2", "N1-1")]), 3)
+    assert as_lists(log.impressions.history) == [[3, 0, 2]]
 
 
-def test_racing_readers_and_a_damaged_cache_give_the_right_result(tmp_path, monkeypatch):
-    monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path / "cache"))
-    files, expected = random_log(3)
-    folder = write(tmp_path / "data", files)
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(contents, [folder] * 8)) == [expected] * 8
-    entries = list((tmp_path / "cache/parsed").iterdir())
-    assert len(entries) == 2
-    for entry in entries:
-        entry.write_bytes(entry.read_bytes()[:100])
-    assert contents(folder) == expected
+def test_quotes_that_mind_leaves_open_never_join_lines(tmp_path):
+    titles = ['"Opens here', 'closes there"']
+    news = [news_row(f"N{number}", title) for number, title in enumerate(titles, 1)]
+    assert read(write_folder(tmp_path, news, [GOOD])).articles["title"].tolist() == titles
+
+
+def test_compressed_files_read_like_plain_ones(tmp_path):
+    files, expected = random_log(2)
+    packed = {f"{name.upper()}.gz": gzip.compress(text.encode()) for name, text in files.items()}
+    assert contents(write_files(tmp_path, packed)) == expected
+
+
+def test_the_input_of_a_folder_in_a_zip_is_the_zip(tmp_path):
+    write_folder(tmp_path / "bundle/test", NEWS, [GOOD])
+    shutil.make_archive(tmp_path / "bundle", "zip", tmp_path / "bundle")
+    assert input_files(tmp_path / "bundle.zip/test") == [tmp_path / "bundle.zip"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("log.tar.gz", r"is a \.tar archive, .* unpack it"),
+        ("log", r"has no behaviors\.tsv.*it holds: articles\.csv, clicks\.csv\. Name the files"),
+        (
+            "log.zip",
+            r"has no behaviors\.tsv.*it holds: articles\.csv, clicks\.csv\. Name the files",
+        ),
+        ("log.zip/train", r"has no train; it holds: articles\.csv, clicks\.csv"),
+        ("log/clicks.csv", r"give the folder that holds it"),
+    ],
+)
+def test_a_path_that_is_no_log_gets_what_was_found_and_what_to_do(given, message, tmp_path):
+    folder = write_files(tmp_path / "log", {"articles.csv": "id,title", "clicks.csv": "user,time"})
+    for kind in ("zip", "gztar"):
+        shutil.make_archive(folder, kind, folder)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / given)
 
 
 def test_one_long_row_does_not_inflate_the_others(tmp_path):
     rows = [behavior_row(n, "N1", "N1-0 N2-1") for n in range(5000)]
     write_folder(tmp_path, NEWS, [*rows, behavior_row(0, "N1 " * 50_000, "N1-0 N2-1 " * 5000)])
     tracemalloc.start()
-    log = read_folder(tmp_path, 50).impressions
-    table = measure_impressions(log.candidates.with_values(log.candidates.values * 1.0), log)
+    log = read(tmp_path).impressions
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (table["auc"] == 1).all()
+    assert log.candidates.lengths.max() == 10_000
     assert peak < 20e6  # Padding every row to the long one would take 400 MB.

@@ -1,44 +1,43 @@
 import dataclasses
-import itertools
 
 import numpy as np
-from helpers import TINY, as_lists
+import pytest
+from mind_files import TINY, as_lists, read
 
-from nnr_jax.batching.catalogue import Grouping
-from nnr_jax.batching.sampler import Sampler
-from nnr_jax.data import mind, synthetic
-from nnr_jax.data.dataset import load_dataset
+from nnr_jax.data import synthetic
 from nnr_jax.data.fields import Fields
-from nnr_jax.data.split import split
+from nnr_jax.data.readers import fingerprints
+from nnr_jax.data.split import held_out
+from nnr_jax.errors import InputError
 
 
 def test_the_seed_fixes_the_bytes(tmp_path):
     synthetic.generate(TINY, tmp_path)
     same, other = synthetic.cached(TINY), synthetic.cached(dataclasses.replace(TINY, seed=1))
-    assert mind.fingerprints(tmp_path / "train") == mind.fingerprints(same / "train")
-    assert mind.fingerprints(tmp_path / "train") != mind.fingerprints(other / "train")
+    assert fingerprints(tmp_path / "train") == fingerprints(same / "train")
+    assert fingerprints(tmp_path / "train") != fingerprints(other / "train")
 
 
 def test_the_files_have_every_view_and_say_that_they_are_synthetic():
-    folder = mind.read_folder(synthetic.cached(TINY) / "train", 50)
-    fields = Fields(("abstract", "entities", "word_entities")).extract(folder.news)
-    assert folder.synthetic
+    log = read(synthetic.cached(TINY) / "train")
+    fields = Fields(("abstract", "entities", "word_entities")).tokenize(log).fields
+    assert log.synthetic
     assert fields["abstract"].lengths.mean() > 10
     assert set(fields["word_entities"].values) - {""} == set(fields["entities"].values) != set()
-    assert all(len(set(row)) == len(row) for row in as_lists(folder.impressions.candidates))
+    assert all(len(set(row)) == len(row) for row in as_lists(log.impressions.candidates))
 
 
-def test_generate_scales_a_size(command, tmp_path, monkeypatch):
+def test_generate_scales_a_size(tmp_path, monkeypatch):
     monkeypatch.setitem(synthetic.SIZES, "demo", TINY)
-    assert command("generate", "--scale=3", "--out", tmp_path)[0] == 0
-    assert len(mind.read_folder(tmp_path / "train", 50).impressions) == 3 * TINY.train_impressions
+    synthetic.generate_data(tmp_path, scale=3)
+    assert len(read(tmp_path / "train").impressions) == 3 * TINY.train_impressions
 
 
-def test_generate_overwrites_nothing(command, tmp_path):
+def test_generate_overwrites_nothing(tmp_path):
     (tmp_path / "mine").touch()
-    status, _, errors = command("generate", "--out", tmp_path)
-    assert status == 2
-    assert "not empty" in errors
+    for out in (tmp_path, tmp_path / "mine"):
+        with pytest.raises(InputError, match="not empty"):
+            synthetic.generate_data(out)
 
 
 def test_the_small_size_matches_mindsmall_within_a_tenth():
@@ -48,9 +47,9 @@ def test_the_small_size_matches_mindsmall_within_a_tenth():
     def assert_matches(measured, expected):
         np.testing.assert_allclose(measured, expected, rtol=0.1)
 
-    folder = mind.read_folder(synthetic.cached(synthetic.SIZES["small"]) / "train", 50)
-    impressions, fields = folder.impressions, Fields(("title",))
-    titles, labels = fields.extract(folder.news)["title"], impressions.labels
+    log = read(synthetic.cached(synthetic.SIZES["small"]) / "train")
+    impressions, fields = log.impressions, Fields(("title",))
+    titles, labels = fields.tokenize(log).fields["title"], impressions.labels
     assert_matches(statistics(impressions.full_history_lengths), [32.5, 4, 18, 78, 202, 558])
     assert_matches((impressions.full_history_lengths == 0).mean(), 0.02)
     assert_matches(statistics(labels.lengths), [37.1, 4, 24, 91, 164, 276])
@@ -58,13 +57,8 @@ def test_the_small_size_matches_mindsmall_within_a_tenth():
     assert_matches(statistics(titles.lengths), [11.7, 7, 11, 16, 22, 30])
     assert_matches([len(titles), len(set(titles.values))], [51_282, 31_027])
 
-    log = load_dataset(split({"train": [folder]}, print), fields, None, print).logs["train"]
-    lengths = (log.articles.fields["title"] > 0).sum(axis=1)
-    per_batch = {64: [2020, 1480, 17_900], 256: [7890, 3930, 47_300], 512: [15_900, 6060, 72_500]}
-    for size, expected in per_batch.items():
-        draws = Sampler(log, Grouping((), (), 50), size, negatives=4).draws(0, 1)
-        counts = [
-            (users.mask.sum() + len(pairs.users), len(articles), lengths[articles].sum())
-            for ((articles,), _, (users,), (pairs,)), _ in itertools.islice(draws, 100)
-        ]
-        assert_matches(np.mean(counts, axis=0), expected)
+
+@pytest.mark.parametrize("size", ["demo", "small"])
+def test_the_last_calendar_day_validates(size):
+    times = read(synthetic.cached(synthetic.SIZES[size]) / "train").impressions.times
+    np.testing.assert_array_equal(held_out(times), times >= np.datetime64("2019-11-14"))

@@ -35,10 +35,10 @@ def parse_articles(blocks: Iterable[Block], origin: Origin) -> pa.Table:
         raise InputError(f"{origin} is empty")
     block = with_standard_names(concatenate(parts), ARTICLE_NAMES)
     block.require(["id", "title"])
-    block.require_filled(["id"])
+    block.require_ids("id")
     texts = {name: _texts(block, name) for name in TEXT_COLUMNS}
     entities = {name: _entities(block, name, texts[text]) for name, text in ENTITY_COLUMNS.items()}
-    table = pa.table(texts | {name: entities_to_arrow(cells) for name, cells in entities.items()})
+    table = pa.table(texts | entities)
     others = {
         name: _numbers(cells, block.origin)
         for name, cells in block.columns.items()
@@ -79,9 +79,9 @@ def _texts(block: Block, name: str) -> pa.Array:
     return text if name in ENTITY_COLUMNS.values() else pc.utf8_trim_whitespace(text)
 
 
-def _entities(block: Block, name: str, texts: pa.Array) -> list[tuple[Entity, ...]]:
+def _entities(block: Block, name: str, texts: pa.Array) -> pa.Array:
     if name not in block.columns:
-        return [()] * len(block)
+        return entities_to_arrow([()] * len(block))
     parsed: list[tuple[Entity, ...]] = []
     cells = as_series(block.columns[name]).tolist()
     try:
@@ -92,7 +92,12 @@ def _entities(block: Block, name: str, texts: pa.Array) -> list[tuple[Entity, ..
     except (ValueError, TypeError, SyntaxError, RecursionError, OverflowError) as error:
         fault = "broken JSON" if isinstance(cells[len(parsed)], str) else "unreadable entities"
         raise block.error(len(parsed), f"{fault} in {name} ({error})") from None
-    return parsed
+    try:
+        return entities_to_arrow(parsed)
+    except (OverflowError, UnicodeError) as error:
+        raise InputError(
+            f"{block.origin}: {name} has an impossible offset or text ({error})"
+        ) from None
 
 
 def _numbers(cells: Column, origin: Origin) -> pd.Series:

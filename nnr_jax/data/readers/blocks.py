@@ -62,6 +62,11 @@ class Block:
             if (gaps := is_missing(self.columns[name])).any():
                 raise self.error(gaps.argmax(), f"no {name}")
 
+    def require_ids(self, name: str) -> None:
+        """Refuses a blank id, which is how a text file shows a gap."""
+        if (blank := pc.equal(self.ids(name), "").to_numpy(zero_copy_only=False)).any():
+            raise self.error(blank.argmax(), f"no {name}")
+
     def ids(self, name: str) -> pa.Array:
         """A column of ids as text. Floats that are too large to be told apart are refused."""
         cells = self.columns[name]

@@ -29,12 +29,13 @@ class Records(NamedTuple):
 
 def read_records(path: Location, origin: Origin) -> Iterator[Records]:
     """A file's rows. The first line shows whether tabs, commas or semicolons divide the cells."""
-    separator = None
+    separator, width = None, None
     for first, lines in _line_blocks(path, origin):
         if opening := next((line for line in lines if not line.isspace()), None):
             separator = separator or _separator(opening, suffix_of(path))
-            records = _split(first, lines, separator, origin)
+            records = _split(first, lines, separator, width, origin)
             if len(records.lines):
+                width = width or len(records.cells[0])
                 yield records
 
 
@@ -66,7 +67,10 @@ def _line_blocks(path: Location, origin: Origin) -> Iterator[tuple[int, list[str
     yield first, lines
 
 
-def _split(first: int, lines: list[str], separator: str, origin: Origin) -> Records:
+def _split(
+    first: int, lines: list[str], separator: str, width: int | None, origin: Origin
+) -> Records:
+    """`width` is the number of cells in the file's first row, once that has been read."""
     if separator != "\t":
         records, fault = _split_quoted(first, lines, separator)
         if fault:
@@ -75,10 +79,10 @@ def _split(first: int, lines: list[str], separator: str, origin: Origin) -> Reco
     # MIND has no quoting, and leaves quotes open. So quotes may hold tabs and line breaks only
     # where the lines differ in their tabs, and that reading explains more of them.
     plain = _split_plain(first, lines)
-    if not (uneven := _first_uneven(plain)) or not any('"' in line for line in lines):
+    if not (uneven := _first_uneven(plain, width)) or not any('"' in line for line in lines):
         return plain
     quoted, fault = _split_quoted(first, lines, separator)
-    if fault and fault[0] > uneven and not _first_uneven(quoted):
+    if fault and fault[0] > uneven and not _first_uneven(quoted, width):
         raise origin.error(*fault)
     return plain if fault else quoted
 
@@ -117,8 +121,8 @@ def _split_quoted(
     return Records(np.array(numbers, np.int32), cells, separator), fault
 
 
-def _first_uneven(records: Records) -> int | None:
+def _first_uneven(records: Records, width: int | None) -> int | None:
     """The first line that has another number of cells than the first row."""
     counts = pc.list_value_length(records.cells).to_numpy()
-    uneven = records.lines[counts != counts[:1]]
+    uneven = records.lines[counts != (width or counts[:1])]
     return uneven[0] if len(uneven) else None

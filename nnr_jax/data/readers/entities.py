@@ -6,7 +6,7 @@ import gc
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def mentions(name: str, text: str) -> tuple[int, ...]:
 
 
 def _entity(listed: Any, text: str) -> Entity:
-    if isinstance(listed, dict | Mapping):
+    if isinstance(listed, dict):
         return Entity(
             str(listed["WikidataId"]),
             float(listed.get("Confidence", 1)),

@@ -34,6 +34,7 @@ def by_impression(blocks: Iterable[Block]) -> Iterator[Block]:
 def _grouped(block: Block) -> Block:
     """The impressions in the order of their first rows. Each has the cells of its earliest row."""
     block.require_filled(["user", "time", "article"])
+    block.require_ids("user")
     times, users = parse_times(block), block.ids("user").dictionary_encode().indices.to_numpy()
     numbers = _impression_numbers(block, users, times)
     offsets = np.append(0, np.cumsum(np.bincount(numbers)))

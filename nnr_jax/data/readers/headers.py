@@ -15,6 +15,7 @@ from nnr_jax.data.readers.names import meaning_of
 from nnr_jax.errors import InputError
 
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon"}
+LONGEST_PREAMBLE = 10
 # What pandas calls its index once it has read its own file back.
 _INDEX = re.compile(r"Unnamed: \d+")
 
@@ -42,6 +43,8 @@ def read_delimited(path: Location, layout: Layout) -> Iterator[Block]:
     for records in read_records(path, origin):
         if names is None:
             names, is_header = _names(records.cells[0].as_py(), layout)
+            if not is_header:
+                _refuse_preamble(records, layout, origin)
             if repeated := [name for name in names if name and names.count(name) > 1]:
                 raise origin.error(records.lines[0], f"two columns are named {repeated[0]!r}")
             if is_header:
@@ -74,6 +77,17 @@ def _names(cells: list[str], layout: Layout) -> tuple[list[str], bool]:
     if is_in_order and not known >= set(layout.required):
         return [*index, *layout.order], True
     return ["" if _INDEX.fullmatch(cell) else cell for cell in cells], True
+
+
+def _refuse_preamble(records: Records, layout: Layout, origin: Origin) -> None:
+    """Refuses a title or remarks above a table, which would be read as its first rows."""
+    rows = records.cells[:LONGEST_PREAMBLE].to_pylist()
+    is_title = len(rows[0]) > 1 and sum(bool(cell.strip()) for cell in rows[0]) == 1
+    has_later_header = any(
+        {meaning_of(cell, layout.names) for cell in row} >= set(layout.keys) for row in rows[1:]
+    )
+    if is_title or has_later_header:
+        raise origin.error(records.lines[0], "this line stands above the table; delete it")
 
 
 def _block(records: Records, names: list[str], origin: Origin) -> Block:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from nnr_jax.data.location import DECOMPRESSORS, Location, suffix_of
+from nnr_jax.data.location import DECOMPRESSORS, Location, children, suffix_of
 from nnr_jax.data.log import CONTEXT_VECTORS, ENTITY_VECTORS
 from nnr_jax.data.readers.headers import Layout, read_delimited
 from nnr_jax.data.readers.names import ARTICLE_NAMES, IMPRESSION_NAMES, SHOWN_NAMES
@@ -46,8 +46,9 @@ class MindReader(Reader):
 def _find(folder: Location, stem: str) -> Location:
     """The first form of the file that the folder has, or else MIND's own."""
     endings = itertools.product(SUFFIXES, ("", *DECOMPRESSORS))
-    paths = [folder / f"{stem}{suffix}{compression}" for suffix, compression in endings]
-    return next((path for path in paths if path.is_file()), paths[0])
+    names = [f"{stem}{suffix}{compression}" for suffix, compression in endings]
+    present = {child.name.lower(): child for child in children(folder)}
+    return next((present[name] for name in names if name in present), folder / names[0])
 
 
 def _read(path: Location, layout: Layout) -> Table:

@@ -89,7 +89,7 @@ def _search(path: Path, role: str) -> list[Match]:
         folders = [child for folder in folders for child in children(folder) if child.is_dir()]
     wrapped = children(root)
     shown = wrapped[0] if len(wrapped) == 1 and wrapped[0].is_dir() else root
-    expected = dict.fromkeys(match.files[role].name for match in reversed(list(_matches(root))))
+    expected = dict.fromkeys(match.files[role].name for match in _matches(root))
     raise InputError(
         f"{shown} has no {' and no '.join(expected)}; it holds: {listing(shown)}. Name the files "
         "news and behaviors, as .tsv, .csv or .parquet, or load them with from_frames"
