@@ -66,7 +66,7 @@ def for_training(log: Log) -> Log:
             cause = (
                 f"the validation period takes every impression; {log.origins[0].advice('valid')}"
             )
-        elif labels.values.all():
+        elif len(labels.values) and labels.values.all():
             cause = "the log has no non-clicks, which training needs as negatives"
         raise InputError(f"{log}: nothing to train on: {cause}")
     kept = log.select(usable)

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -69,9 +70,10 @@ def as_text(cells: pd.Series | pa.Array) -> pa.Array:
     # pandas turns whole numbers into floats as soon as one is missing.
     cells = cells.infer_objects()
     if pd.api.types.is_float_dtype(cells):
-        present = cells.dropna()
+        numbers = pd.Series(cells.to_numpy(float, na_value=np.nan))
+        present = numbers.dropna()
         if ((present % 1 == 0) & (present.abs() < 2**63)).all():
-            cells = cells.astype("Int64")
+            cells = numbers.astype("Int64")
     return pa.array(cells.astype("string").fillna("").to_numpy(object), pa.string())
 
 

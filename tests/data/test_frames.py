@@ -62,6 +62,8 @@ def test_histories_are_strictly_earlier_clicks_and_test_clicks_never_reach_train
         LOG.assign(user=[10, "10.0", 10.0, "10", 11, "11", " 10", 10, "10.0", 10]),
         LOG.assign(article=LOG["article"].astype(float).astype(str)),
         LOG.assign(time=LOG["time"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+        LOG.astype({"user": "double[pyarrow]"}),
+        WIDE.assign(candidates=[str(list(np.array(row))) for row in WIDE["candidates"]]),
         LOG.set_axis([7] * len(LOG)),
         LOG.set_index(["user", "time"]),
         LOG.set_axis(["User ID", "Timestamp", "news_id", "label"], axis=1),
@@ -85,7 +87,7 @@ def test_a_history_column_is_read_under_its_usual_names(name):
     assert histories(LOG.assign(**{name: "2 3"})) == ["2 3"] * 5
 
 
-@pytest.mark.parametrize("cell", ["2 3", [2, 3], "[2, 3]"])
+@pytest.mark.parametrize("cell", ["2 3", [2, 3], "[2, 3]", "2,3", [2]])
 def test_lists_of_articles_under_another_name_are_not_passed_over(cell):
     with pytest.raises(
         InputError, match="'seen_before' holds lists of articles; name it 'history'"
@@ -140,6 +142,7 @@ def test_entities_may_be_lists(cell, expected):
         ),
         (ARTICLES, LAGGING, "row 3: .* add an 'impression' column"),
         (ARTICLES, LOG.assign(hist="1", clicked_news="2"), "any of hist, clicked_news could be"),
+        (ARTICLES, LOG.assign(history="1,2"), "row 0: '1,2' is not one id"),
         (ARTICLES, LOG[:0], "empty"),
     ],
 )

@@ -1,11 +1,13 @@
 """Files with a header, as pandas writes them."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from mind_files import entity, impressions_of, read
 
 from nnr_jax.data.data import from_frames
-from nnr_jax.data.readers import ParseOptions, delimited
+from nnr_jax.data.readers import ParseOptions, delimited, read_articles
+from nnr_jax.errors import InputError
 
 ARTICLES = pd.DataFrame(
     {
@@ -73,3 +75,19 @@ def test_a_folder_takes_numeric_columns_from_a_parquet_file(tmp_path):
     )
     vectors.to_parquet(tmp_path / "columns.parquet")
     assert read(tmp_path).columns["vector"].tolist() == [[1, 0], [2, 0], [3, 0]]
+
+
+@pytest.mark.parametrize("writer", ["csv", "parquet"])
+def test_an_index_of_ids_and_arrays_of_entities_survive_saving(writer, tmp_path):
+    columns = {"title": "New York rain", "title_entities": [np.array(["New York", "Q2"])] * 2}
+    WRITERS[writer](pd.DataFrame(columns, pd.RangeIndex(7, 9, name="id")), tmp_path / "news")
+    articles = read_articles(tmp_path).articles
+    assert articles["id"].tolist() == ["7", "8"]
+    assert [named.id for named in articles["title_entities"][1]] == ["New York", "Q2"]
+
+
+def test_ids_of_a_nested_type_are_refused(tmp_path):
+    WRITERS["parquet"](ARTICLES, tmp_path / "news")
+    WRITERS["parquet"](WIDE.assign(user=[[1], [2]]), tmp_path / "behaviors")
+    with pytest.raises(InputError, match="a type that ids cannot have"):
+        read(tmp_path)

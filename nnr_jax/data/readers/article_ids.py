@@ -1,6 +1,8 @@
 """Looks up the ids that a log mentions among its articles."""
 
 import dataclasses
+import functools
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +15,8 @@ from nnr_jax.data.text import as_ids
 from nnr_jax.errors import InputError
 
 MISSING = -1
+# What people put between ids, where spaces belong.
+OTHER_SEPARATORS = "[,;|]"
 # Makes the error for a word, given its place among all the words of a block's lists.
 WordError = Callable[[int | np.integer, str], InputError]
 
@@ -46,6 +50,7 @@ class ArticleIds:
         self.missing += int((~found).sum())
         if not self.first_missing:
             first = found.argmin()
+            self._refuse_joined_ids(str(words[first]), functools.partial(error, first))
             self.first_missing = error(first, f"{words[first]} is not in {self.origin}")
         return listed.where(found)
 
@@ -56,6 +61,12 @@ class ArticleIds:
                 f"in the log ({self.missing:,}); use the articles that belong with it, or "
                 f"{self.origin.advice('drop_missing=True')}"
             )
+
+    def _refuse_joined_ids(self, word: str, error: Callable[[str], InputError]) -> None:
+        """Refuses a word that is several ids, all of which `drop_missing` would lose."""
+        parts = re.split(OTHER_SEPARATORS, word)
+        if len(parts) > 1 and (self.rows_of(pa.array(parts)) != MISSING).any():
+            raise error(f"{word!r} is not one id; give ids as a list, or with only spaces between")
 
     def _rows_of_any_form(self, words: pa.Array) -> np.ndarray:
         if not len(words):

@@ -124,7 +124,7 @@ def as_lists(cells: Column) -> pa.Array:
     text = pc.ascii_trim_whitespace(as_text(cells))
     text = pc.if_else(pc.equal(text, ""), None, text)
     if pc.all(pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]"))).as_py():
-        words = pc.replace_substring_regex(text, r"""[\[\],'"]""", " ")
+        words = pc.replace_substring_regex(text, r"""np\.\w+\(|[\[\]),'"]""", " ")
         return as_lists(words)
     return pc.ascii_split_whitespace(text)
 

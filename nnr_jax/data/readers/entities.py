@@ -26,8 +26,11 @@ def parse_entities(cell: Any, text: str = "") -> tuple[Entity, ...]:
         cell = cell.strip()
         if cell in ("", "[]"):
             return ()
-        # pandas saves a list as Python prints it, with single quotes.
-        cell = ast.literal_eval(cell) if cell.startswith(("[{'", "['")) else json.loads(cell)
+        if cell.startswith(("[{'", "['")):
+            # pandas saves a list as Python prints it, and an array without its commas.
+            cell = ast.literal_eval(re.sub(r"""(['"}])\s+(['"{])""", r"\1, \2", cell))
+        else:
+            cell = json.loads(cell)
     elif pd.api.types.is_scalar(cell) and pd.isna(cell):
         return ()
     if not isinstance(cell, list | tuple | np.ndarray):

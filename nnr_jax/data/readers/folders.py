@@ -98,10 +98,15 @@ def _catalogue(match: Match) -> Log:
 def _cached(
     match: Match, roles: Iterable[str], settings: object, parse: Callable[[], pa.Table]
 ) -> pa.Table:
-    if match.version is None:
-        return parse()
     files = [match.files[role] for role in roles]
-    return cached(files, (match.version, [file.name for file in files], settings), parse)
+    try:
+        if match.version is None:
+            return parse()
+        return cached(files, (match.version, [file.name for file in files], settings), parse)
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(
+            f"{match.folder}: a column has a type that ids cannot have ({error})"
+        ) from None
 
 
 def _read_columns(path: Location, ids: pd.Series) -> dict[str, np.ndarray]:

@@ -6,19 +6,22 @@ import json
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nnr_jax.data.log import Log
 from nnr_jax.data.origin import Origin
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.readers.article_ids import MISSING, ArticleIds
-from nnr_jax.data.readers.blocks import Block, as_lists, concatenate, list_lengths
+from nnr_jax.data.readers.article_ids import MISSING, OTHER_SEPARATORS, ArticleIds
+from nnr_jax.data.readers.blocks import Block, as_lists, as_series, concatenate
 from nnr_jax.data.readers.candidates import CANDIDATE_LINES, read_candidates
 from nnr_jax.data.readers.histories import Histories, UserHistories
 from nnr_jax.data.readers.names import IMPRESSION_NAMES
 from nnr_jax.data.readers.protocol import ParseOptions
 from nnr_jax.data.readers.times import parse_times
 from nnr_jax.data.tables import Impressions
+from nnr_jax.data.text import as_text
 from nnr_jax.errors import InputError
 
 # An unread column is taken for histories if it has lists, and this share of their ids are articles.
@@ -136,12 +139,17 @@ def _refuse_unread_histories(block: Block, articles: ArticleIds) -> None:
     sample = block.take(np.arange(0, len(block), max(1, len(block) // SAMPLED_ROWS)))
     for name in _unread_columns(block):
         with contextlib.suppress(pa.ArrowException):
-            lists = as_lists(sample.columns[name])
-            if list_lengths(lists).max() < 2:
+            cells = sample.columns[name]
+            words = pc.split_pattern_regex(
+                as_text(as_lists(cells).flatten()), OTHER_SEPARATORS
+            ).flatten()
+            present = as_series(cells).dropna()
+            if not len(words) or (
+                len(words) <= len(present) and pd.api.types.is_scalar(present.iloc[0])
+            ):
                 continue
-            words = lists.flatten()
             is_article = articles.rows_of(words) != MISSING
-            # Lists of two values are flags, even where articles are numbered from 0.
+            # Zeros and ones are flags, even where articles are numbered from 0.
             if is_article.mean() >= LEAST_ARTICLES and set(map(str, words.unique())) - {"0", "1"}:
                 raise InputError(
                     f"{block.origin}: the column {name!r} holds lists of articles; name it "

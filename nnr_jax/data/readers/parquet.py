@@ -26,13 +26,24 @@ def read_parquet(path: Location, columns: Collection[str] | None = None) -> Iter
             names = [name for name in names if columns is None or name in columns] or names
             for batch in file.iter_batches(ROWS_PER_BLOCK, columns=names):
                 cells = {name: _plain(batch[name]) for name in names}
-                yield Block(origin, start + np.arange(len(batch)), cells)
+                rows = start + np.arange(len(batch))
+                yield Block(origin, rows, _counted_index(file.schema_arrow, rows) | cells)
                 start += len(batch)
         except pa.ArrowException as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"{path} is not a whole Parquet file ({cause})") from None
     if not start:
         raise InputError(f"{path} is empty")
+
+
+def _counted_index(schema: pa.Schema, rows: np.ndarray) -> dict[str, pa.Array]:
+    """A named index of consecutive numbers, of which pandas stores only the start and step."""
+    levels = (schema.pandas_metadata or {}).get("index_columns", ())
+    return {
+        str(level["name"]): pa.array(level["start"] + level["step"] * rows)
+        for level in levels
+        if isinstance(level, dict) and level["name"]
+    }
 
 
 def _plain(cells: pa.Array) -> pa.Array:
