@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-import json
 
 import jax
 import numpy as np
+from mind_files import TINY, as_lists
 
 import nnr_jax
 from nnr_jax import load_config, notes
@@ -15,14 +15,11 @@ from nnr_jax.data import synthetic
 from nnr_jax.data.encoding import encode_splits
 from nnr_jax.data.pair_features import pair_features
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.readers import ParseOptions, read_log
+from nnr_jax.data.readers import ParseOptions
 from nnr_jax.evaluation.evaluator import score_log
 from nnr_jax.models.build import NOTHING_PRETRAINED, init_params
 from nnr_jax.runs.config.config import asked_values
 
-TINY = synthetic.Spec(
-    120, 40, users=60, articles=400, words=150, entities=30, topics=4, word_width=6
-)
 TINY_SETTINGS = {
     "seeds": (0,),
     "data.history_length": 8,
@@ -102,10 +99,6 @@ class Rig:
         return score_log(self.recommender, params or self.params, chunks)
 
 
-def read(path, history_length=50):
-    return read_log(path, ParseOptions(history_length))
-
-
 def load(paths, fields, vectors=None):
     """The encoded logs and the vocabularies of some folders. Notes are printed."""
     with notes.showing(True):
@@ -157,10 +150,6 @@ def ragged(rows, dtype=np.int32):
     return Ragged.from_lengths(values, np.array([len(row) for row in rows]))
 
 
-def as_lists(rows):
-    return [rows[index].tolist() for index in range(len(rows))]
-
-
 def take(log, rows):
     rows = np.asarray(rows)
     features = {name: values.take(rows) for name, values in log.pair_features.items()}
@@ -189,26 +178,6 @@ def with_four_non_clicks(log):
 
 def first(tree):
     return jax.tree.map(lambda array: array[0], tree)
-
-
-def news_row(name, title, category="news", abstract="", entities=()):
-    return "\t".join([name, category, category, title, abstract, "", json.dumps(entities), "[]"])
-
-
-def entity(name, offset, form, confidence=1.0):
-    keys = ("WikidataId", "Confidence", "OccurrenceOffsets", "SurfaceForms")
-    return dict(zip(keys, (name, confidence, [offset], [form]), strict=True))
-
-
-def behavior_row(number, history, candidates, user="U1", time="11/9/2019 6:42:51 PM"):
-    return "\t".join([str(number), user, time, history, candidates])
-
-
-def write_folder(path, news, behaviors):
-    path.mkdir(parents=True, exist_ok=True)
-    (path / "news.tsv").write_text("\n".join(news) + "\n", encoding="utf-8")
-    (path / "behaviors.tsv").write_text("\n".join(behaviors) + "\n", encoding="utf-8")
-    return path
 
 
 def tiny_study(overrides=(), base=()):

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, read, tiny_config
+from helpers import ONE_GROUP, tiny_config
+from mind_files import read
 
 import nnr_jax
 

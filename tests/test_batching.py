@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from helpers import Rig, as_lists, first, ragged, take, with_columns
+from helpers import Rig, first, ragged, take, with_columns
+from mind_files import as_lists
 
 from nnr_jax.batching import evaluation
 from nnr_jax.batching.batch import shape_of

@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ONE_GROUP, TINY, flags
+from helpers import ONE_GROUP, flags
+from mind_files import TINY
 
 from nnr_jax.data import synthetic
 
@@ -66,12 +67,17 @@ def test_the_guides_model_takes_one_file_and_one_line(checkout):
     source, registration = re.findall(r"^```py\n(.*?)^```", page, re.M | re.S)
     (checkout / "nnr_jax/models/gated.py").write_text(source)
     edit(checkout / "nnr_jax/models/__init__.py", "# isort: on", f"{registration}# isort: on")
-    words = [
-        word
-        for word in flags({"model": "gated", "user.gate_width": 3, **ONE_GROUP})
-        if word != "--config=demo"
-    ]
-    trained = python(checkout, "-m", "nnr_jax", "train", "--config=gated", *words, "--workdir=run")
+    words = [word for word in flags({"model": "gated", **ONE_GROUP}) if word != "--config=demo"]
+    trained = python(
+        checkout,
+        "-m",
+        "nnr_jax",
+        "train",
+        "--config=gated",
+        "--config.user.gate_width=3",
+        *words,
+        "--workdir=run",
+    )
     assert trained.returncode == 0, trained.stderr
     assert "user.gate_width" not in trained.stdout
     assert "Gated" in python(checkout, "-m", "nnr_jax", "report", "--workdir=run").stdout

@@ -85,6 +85,8 @@ def test_what_was_derived_follows_a_new_model_and_objective(copied):
     assert (before.news.encoder, before.news.width, before.temperature) == ("nrms", 300, 1)
     after = resolve(load_config(before, {"model": "caum", "objective": "scl"}))
     assert after == resolve(load_config("caum", {"objective": "scl", "news.query_width": 7}))
+    stored = json.loads(json.dumps(resolve(before).to_json()))
+    assert resolve(load_config(stored, {"model": "caum", "objective": "scl"})) == after
     before.model = "dkn"
     assert (resolve(before)["user.encoder"], resolve(before)["train.batch_size"]) == ("dkn", 256)
 

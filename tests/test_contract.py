@@ -7,16 +7,8 @@ import chex
 import jax
 import numpy as np
 import pytest
-from helpers import (
-    ONE_GROUP,
-    Rig,
-    as_lists,
-    first,
-    ragged,
-    take,
-    with_columns,
-    with_four_non_clicks,
-)
+from helpers import ONE_GROUP, Rig, first, ragged, take, with_columns, with_four_non_clicks
+from mind_files import as_lists
 from plain import plain_loss, plain_scores
 from tiny_bert import tiny_bert
 
@@ -136,16 +128,16 @@ def test_empty_and_short_inputs_are_finite_and_every_parameter_learns(case):
     assert not lost_in_rounding(gradients) & lost_in_rounding(case.fast(scale=2)[1])
 
 
-def test_dropout_acts_and_a_larger_shape_leaves_it_as_it_was(case):
+def test_a_larger_shape_leaves_dropout_as_it_was(case):
     forward = jax.jit(loss)
 
-    def with_dropout(shape):
+    def with_dropout(shape, key=KEY):
         batch = first(case.batches.stack([case.draw], shape))
-        return float(forward(case.on(case.batches), case.params, batch, KEY))
+        return float(forward(case.on(case.batches), case.params, batch, key))
 
     tight = shape_of(case.draw.batch).clip(min=1)
-    assert with_dropout(tight + 3) == pytest.approx(with_dropout(tight), rel=1e-5)
-    assert with_dropout(tight) != pytest.approx(float(case.fast()[0]), rel=1e-5)
+    assert with_dropout(tight + 3) == pytest.approx(with_dropout(tight), rel=1e-6)
+    assert with_dropout(tight) != with_dropout(tight, jax.random.key(1))
 
 
 def test_click_order_matters_as_in_the_paper_and_only_late_fusion_is_a_mean(case):

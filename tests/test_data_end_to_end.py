@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from ebnerd_files import converted
-from helpers import ONE_GROUP, TINY, load, tiny_config
-from mind_files import as_lists, behavior_row, news_row, write_folder
+from helpers import ONE_GROUP, load, tiny_config
+from mind_files import TINY, as_lists, behavior_row, news_row, write_folder
 
 import nnr_jax
 from nnr_jax.batching.catalogue import Grouping

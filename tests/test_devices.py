@@ -77,12 +77,12 @@ def assert_same(path, other):
 
 def test_a_run_moves_from_four_devices_to_two_hosts_to_one_device_and_equals_one_device(tmp_path):
     finish(python(1, *train(tmp_path / "one", 3)))
-    finish(python(4, *train(tmp_path / "moving", 1)))
-    leader, follower = on_two_hosts(*train(tmp_path / "moving", 2))
+    finish(python(4, *train(tmp_path / "moving[1]", 1)))
+    leader, follower = on_two_hosts(*train(tmp_path / "moving[1]", 2))
     assert "epoch 2/2  seed 1" in leader
     assert "epoch" not in follower
-    finish(python(1, *train(tmp_path / "moving", 3)))
-    assert_same(tmp_path / "moving", tmp_path / "one")
+    finish(python(1, *train(tmp_path / "moving[1]", 3)))
+    assert_same(tmp_path / "moving[1]", tmp_path / "one")
 
 
 def test_replicas_spread_first_and_then_their_batches_split():

@@ -14,7 +14,8 @@ import nbclient
 import nbformat
 import pytest
 from ebnerd_files import converted
-from helpers import ONE_GROUP, TINY, TINY_SETTINGS
+from helpers import ONE_GROUP, TINY_SETTINGS
+from mind_files import TINY
 from tiny_bert import tiny_bert
 
 import nnr_jax
@@ -144,6 +145,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_tour_ends_with_an_interval(tmp_path):
     tour = nbformat.read(ROOT / "experiments/tour.ipynb", 4)
+    shrink = f"from nnr_jax.data.synthetic import SIZES, Spec\nSIZES['demo'] = {TINY!r}"
+    tour.cells.insert(0, nbformat.v4.new_code_cell(shrink))
     nbclient.execute(tour, cwd=tmp_path)
     printed = "".join(
         output.get("text", "") for cell in tour.cells for output in cell.get("outputs", ())

@@ -1,7 +1,8 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import ONE_GROUP, Rig, behavior_row, entity, load, news_row, tiny_config, write_folder
+from helpers import ONE_GROUP, Rig, load, tiny_config
+from mind_files import behavior_row, entity, news_row, write_folder
 
 from nnr_jax import train
 from nnr_jax.data.encoded import UNKNOWN

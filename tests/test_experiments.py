@@ -50,7 +50,8 @@ def test_user_encoders_share_one_news_encoder_and_one_late_row(run):
     report = run("user_encoders.py", tiny_study({"models": ("nrms", "dkn")}))["report"]
     rows = report.results[["model", "fusion"]].drop_duplicates().values.tolist()
     assert sorted(rows) == [["dkn", "early"], ["naml", "late"], ["nrms", "early"]]
-    assert report.effects["subject"].tolist() == ["all", "NRMS, CE", "DKN, CE", "DKN, CE"]
+    nrms, dkn = (f"{name} (news.encoder=naml), CE" for name in ("NRMS", "DKN"))
+    assert report.effects["subject"].tolist() == ["all", nrms, dkn, dkn]
 
 
 @pytest.mark.slow

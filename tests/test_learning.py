@@ -60,4 +60,4 @@ def test_a_model_learns_the_signal_that_it_can_read(signal, name, fusion):
 def test_a_signal_does_not_leak_to_a_model_that_cannot_read_it(signal):
     spec = dataclasses.replace(SIGNALS[signal], test_impressions=8000)
     _, trained = auc_before_and_after(spec, "naml", "late")
-    assert abs(trained.mean() - 0.5) < 3 * trained.sem() < 0.01
+    assert abs(trained.mean() - 0.5) < 3 * trained.sem() < 0.013

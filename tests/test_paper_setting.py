@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import TINY
+from mind_files import TINY
 
 import nnr_jax
 from nnr_jax.data import synthetic

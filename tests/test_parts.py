@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, Rig, as_lists, first, ragged, take, tiny_config, with_columns
+from helpers import ONE_GROUP, Rig, first, ragged, take, tiny_config, with_columns
+from mind_files import as_lists
 from own_parts import BestMatch
 
 import nnr_jax

@@ -9,18 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import (
-    ONE_GROUP,
-    TINY,
-    as_lists,
-    behavior_row,
-    news_row,
-    ragged,
-    read,
-    snapshot,
-    tiny_config,
-    write_folder,
-)
+from helpers import ONE_GROUP, ragged, snapshot, tiny_config
+from mind_files import TINY, as_lists, behavior_row, news_row, read, write_folder
 
 from nnr_jax import InputError, evaluate, from_frames, load_run, prepare, train
 from nnr_jax import predict as predict_in_python

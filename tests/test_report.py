@@ -7,7 +7,8 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import behavior_row, news_row, read, snapshot, write_folder
+from helpers import snapshot
+from mind_files import behavior_row, news_row, read, write_folder
 
 import nnr_jax
 from nnr_jax.data.download import mind_release

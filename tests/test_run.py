@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, TINY, Rig, tiny_config
+from helpers import ONE_GROUP, Rig, tiny_config
+from mind_files import TINY
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import nnr_jax

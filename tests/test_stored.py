@@ -68,7 +68,7 @@ def test_a_study_of_release_0_2_is_done_reports_and_extends():
     assert "2 cells are done" in nnr_jax.plan_study(write.study_config(), "study")
     report = nnr_jax.study(write.study_config(), "study", quiet=True)
     assert report.results["auc"].tolist() == pytest.approx(before["auc"].tolist())
-    assert "synthetic_words.txt" in Path("study/table.md").read_text()
+    assert "Word vectors: synthetic_words.txt" in Path("study/report.html").read_text()
 
     more = write.study_config(**{"base.train.epochs": 2, "fusions": ("early", "late")})
     report = nnr_jax.study(more, "study", quiet=True)

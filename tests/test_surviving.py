@@ -14,7 +14,8 @@ import filelock
 import jax
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, TINY, fail, flags, on_call, snapshot
+from helpers import ONE_GROUP, fail, flags, on_call, snapshot
+from mind_files import TINY
 from orbax.checkpoint import v1 as orbax
 
 import nnr_jax

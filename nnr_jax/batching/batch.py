@@ -35,7 +35,7 @@ class Pairs(NamedTuple):
 
     users: Array
     candidates: Array
-    features: dict[str, Array]
+    features: Mapping[str, Array]
 
 
 class Batch(NamedTuple):

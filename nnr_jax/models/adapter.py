@@ -29,8 +29,8 @@ class _Adapter(nn.Module):
     def setup(self) -> None:
         self.part = self.custom.part
 
-    def __call__(self, **inputs: Any) -> Any:
-        return self.part(**inputs)
+    def __call__(self, *arguments: Any, **inputs: Any) -> Any:
+        return self.part(*arguments, **inputs)
 
 
 class NewsAdapter(_Adapter, NewsEncoder):

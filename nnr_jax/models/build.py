@@ -87,7 +87,7 @@ def build_recommender(
     return assemble(Parts(news, user.clone(width=width), scorer))
 
 
-def _with_sizes(part: AnyPart, sizes: Mapping[str, int]) -> AnyPart:
+def _with_sizes(part: AnyPart, sizes: Mapping[str, Any]) -> AnyPart:
     return part.clone(**{name: size for name, size in sizes.items() if hasattr(type(part), name)})
 
 

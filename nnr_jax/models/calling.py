@@ -26,14 +26,20 @@ def takes_any_keyword(function: Callable) -> bool:
     return any(argument.kind is argument.VAR_KEYWORD for argument in listed)
 
 
-@functools.cache
 def inputs_of(cls: type, method: str, positional: int = 0) -> dict[str, bool]:
     """A method's arguments after `self` and the positional ones, and whether each is required.
 
     A method with `**keywords` also takes those of the method that it overrides.
     """
+    return _inputs(
+        tuple(vars(base)[method] for base in cls.__mro__ if method in vars(base)), positional
+    )
+
+
+@functools.cache
+def _inputs(overrides: tuple[Callable, ...], positional: int) -> dict[str, bool]:
     inputs: dict[str, bool] = {}
-    for function in (vars(base)[method] for base in cls.__mro__ if method in vars(base)):
+    for function in overrides:
         inputs = dict(list(arguments_of(function).items())[1 + positional :]) | inputs
         if not takes_any_keyword(function):
             break

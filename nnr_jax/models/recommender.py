@@ -210,7 +210,7 @@ class Recommender(nn.Module):
             self.user_encoder.description, user, shape, "[users, the news vector's width]"
         )
 
-        inputs = self.columns_for(scorer, gather(items.columns, pairs.candidates))
+        inputs: dict = self.columns_for(scorer, gather(items.columns, pairs.candidates))
         inputs |= {"time": gather(users.times, pairs.users), **pairs.features}
         if scorer.needs.clicks:
             rows, mask = gather((users.clicks, users.mask), pairs.users)
@@ -247,4 +247,5 @@ class Recommender(nn.Module):
         )
         if encoder.runs_in_stages:
             return encoder.run("per_pair", inputs, state, candidate)
-        return self.whole_users(*state, inputs | {"candidate": candidate})
+        clicks, mask, columns = state
+        return self.whole_users(clicks, mask, columns, inputs | {"candidate": candidate})

@@ -233,7 +233,9 @@ def _one_row(values: np.ndarray) -> Ragged:
 def _unix_seconds(time: Any) -> int:
     """A number is Unix seconds already. A time without a zone counts as UTC, as a log's does."""
     try:
-        seconds = int(time if isinstance(time, numbers.Real) else pd.Timestamp(time).timestamp())
+        seconds = int(
+            float(time) if isinstance(time, numbers.Real) else pd.Timestamp(time).timestamp()
+        )
     except (ValueError, TypeError, OverflowError):
         raise InputError(f"time cannot be {time!r}; give a date, or Unix seconds") from None
     if not -(2**31) <= seconds < 2**31:

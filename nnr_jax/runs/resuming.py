@@ -13,6 +13,7 @@ from nnr_jax.data.data import PLACES
 from nnr_jax.errors import InputError
 from nnr_jax.models.parts import Parts
 from nnr_jax.runs import code
+from nnr_jax.runs.config.language import FINGERPRINT
 from nnr_jax.runs.config.loading import is_study, load_config
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.runs.workdir import CONFIG, LOCK, RESULTS, RUN, Workdir, contents
@@ -30,7 +31,7 @@ SAME_RUN = (
     "compare.error_rate",
 )
 # These are compared by the content that they lead to.
-SOURCES = (*(f"data.{key}" for key in PLACES), "language_model.name")
+SOURCES: tuple[str, ...] = (*(f"data.{key}" for key in PLACES), "language_model.name")
 
 
 class BusyError(InputError):
@@ -71,9 +72,9 @@ class RunSpec:
         differences = list(data_differences(workdir.fingerprints(), fingerprints))
         if workdir.has(CONFIG):
             stored = workdir.settings()
-            unused = stored.unused & self.settings.unused | _unset_and_unused(stored, self.settings)
-            used = {key: value for key, value in self.settings.values.items() if key not in unused}
-            differences += setting_differences(stored.values, used)
+            keys = (stored.asked | self.settings.asked | {FINGERPRINT}) - self.settings.unused
+            values = {key: value for key, value in self.settings.values.items() if key in keys}
+            differences += setting_differences(stored.values, values)
         if edited := code.edited_files(workdir.record().get("code", {}), parts, code.TRAINING):
             differences.append(f"{', '.join(edited)} had other code")
         if differences:
@@ -117,11 +118,6 @@ class RunSpec:
                 f"{workdir.path} has reached epoch {reached}, so train.epochs cannot be {epochs}; "
                 f"give {reached} or more{advice}, or another --workdir"
             )
-
-
-def _unset_and_unused(one: Settings, other: Settings) -> set[str]:
-    """The keys that one side sets in vain, and the other not at all."""
-    return {key for key in one.unused | other.unused if one[key] is None or other[key] is None}
 
 
 def setting_differences(stored: Mapping[str, Any], values: Mapping[str, Any]) -> Iterator[str]:

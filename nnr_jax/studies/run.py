@@ -125,10 +125,10 @@ class Study:
     def run(self) -> list[str]:
         """Trains what is left, and gives the names of the cells that failed."""
         in_vain = {key for cell in self.cells for key in cell.settings.asked_in_vain}
-        note_unused(
-            sorted(in_vain - {key for cell in self.cells for key in cell.settings.in_effect}),
-            "any of these models",
-        )
+        in_vain -= {key for cell in self.cells for key in cell.settings.in_effect}
+        if any(cell.temperature_source == BORROWED for cell in self.cells):
+            in_vain.discard("data.dataset")  # It says which of the authors' temperatures apply.
+        note_unused(sorted(in_vain), "any of these models")
         left = [
             sum(cell.replicas for cell in bundle if cell.name not in self.done)
             for bundle in self.bundles

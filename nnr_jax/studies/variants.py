@@ -39,7 +39,7 @@ def into_cells(runs: Sequence[FoundRun]) -> tuple[list[Cell], list[str]]:
     # By data and split, so that a cell which has yet to finish is marked like its neighbours.
     overlaps: dict[tuple, dict[str, None]] = collections.defaultdict(dict)
     for run, own in zip(runs, settings, strict=True):
-        overlaps[own.get("data"), own["data.holdout"]] |= dict.fromkeys(
+        overlaps[own.get("data"), own.get("data.holdout")] |= dict.fromkeys(
             run.results.overlaps if run.results else ()
         )
     cells: dict[tuple, Cell] = {}
@@ -52,7 +52,7 @@ def into_cells(runs: Sequence[FoundRun]) -> tuple[list[Cell], list[str]]:
             for key, value in variant.items()
             if value != own["model"] or key == "user.scorer"
         )
-        empty = Cell([], variant, name, list(overlaps[own.get("data"), own["data.holdout"]]))
+        empty = Cell([], variant, name, list(overlaps[own.get("data"), own.get("data.holdout")]))
         cells.setdefault((*_axes(own), *variant.items()), empty).runs.append(run)
     return sorted(cells.values(), key=_order), _other_differences(settings, keys)
 

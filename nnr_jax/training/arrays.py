@@ -10,23 +10,23 @@ from typing import Any
 
 from nnr_jax.errors import InputError
 
-# Orbax numbers its saves across the process, so two threads' saves at once can fail.
-_SAVING = threading.Lock()
+# Orbax numbers its operations across the process, so a save fails beside another thread's.
+_ONE_AT_A_TIME = threading.Lock()
 # Orbax and TensorStore read a path as a pattern or a URL, in which such characters are special.
-_SPECIAL = re.compile(r"[^\w .=+-]|\.__lock", re.ASCII)
+_SPECIAL = re.compile(r"[^\w .=+-]|\.__lock")
 
 
 def save_arrays(root: Path, folder: str, arrays: Any) -> None:
     """Writes `root/folder`. Every process must call this."""
     root.mkdir(parents=True, exist_ok=True)
-    with _SAVING, _plainly_named(root) as plain:
+    with _ONE_AT_A_TIME, _plainly_named(root) as plain:
         _orbax().save(plain / folder, arrays)
 
 
 def load_arrays(root: Path, folder: str) -> Any:
     """Reads `root/folder` as NumPy's arrays, which suit any device."""
     try:
-        with _plainly_named(root) as plain:
+        with _ONE_AT_A_TIME, _plainly_named(root) as plain:
             return _orbax().load(plain / folder)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(

@@ -60,8 +60,8 @@ def flatten(config: Mapping[str, Any] | ConfigDict) -> Iterator[tuple[str, Any]]
 
 
 def derived_keys(config: Mapping[str, Any] | ConfigDict) -> Iterator[str]:
-    """The dotted keys whose values the user did not ask for."""
-    yield from config._derived if isinstance(config, Config) else ()
+    """The dotted keys whose values the user did not ask for. A `config.json` lists its own."""
+    yield from config._derived if isinstance(config, Config) else config.get("derived", ())
     for key, value in config.items():
         if isinstance(value, Mapping | ConfigDict):
             yield from (f"{key}.{inner}" for inner in derived_keys(value))

@@ -48,7 +48,7 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
         64
     """
     given = source if isinstance(source, Mapping | ConfigDict) else _read(str(source))
-    config, derived = _defaults(given).lock(), set(derived_keys(given))
+    config, derived = _defaults(given).lock(), {"derived", "unused", *derived_keys(given)}
     asked = [(key, value) for key, value in flatten(given) if key not in derived]
     for key, value in [*asked, *(overrides or {}).items()]:
         assign(config, key, value)

@@ -63,7 +63,7 @@ def run_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def part_settings(values: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     """The keys of `news` and `user` that these parts use, with the values that they have."""
-    used = {}
+    used: dict[str, Any] = {}
     for key, part in zip(MODULES, parts, strict=True):
         if values[key] and not (key == "user.encoder" and _has_no_user_encoder(values, parts)):
             names = set(open_fields(key, values)) - part.unused_settings
@@ -89,6 +89,8 @@ def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
         "scl_weight": values["objective"] == "mix",
         "data.word_vectors": reads_words,
         "data.fold_case": reads_words,
+        "data.split_unspaced": reads_words,
+        "data.holdout": not values["data.valid"],
         "data.title_length": not fields.isdisjoint(ALONG_TITLE),
         "data.abstract_length": "abstract" in fields,
         "data.entities_length": "entities" in fields,

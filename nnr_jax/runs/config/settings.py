@@ -8,10 +8,8 @@ from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
 from nnr_jax.runs.config.config import flatten
+from nnr_jax.runs.config.language import FINGERPRINT
 from nnr_jax.runs.config.loading import default_values, load_config
-
-# This is derived from files, whose content must not change under a run.
-NEVER_ADOPTED = "language_model.fingerprint"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -46,12 +44,15 @@ class Settings:
         }
 
     @property
+    def asked(self) -> set[str]:
+        """The keys that are set, and not derived."""
+        return {key for key, value in self.values.items() if value is not None} - self.derived
+
+    @property
     def asked_in_vain(self) -> list[str]:
         """The keys that the config sets, but that have no effect."""
         defaults = default_values({})
-        return sorted(
-            key for key in self.unused - self.derived if self[key] not in (None, defaults[key])
-        )
+        return sorted(key for key in self.asked & self.unused if self[key] != defaults[key])
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
         """A copy in which these values are asked for. Nothing else is derived anew."""
@@ -63,7 +64,8 @@ class Settings:
 
         So a run goes on as it began, on another device or with a release that has other defaults.
         """
-        keys = self.derived & (stored.derived | {"precision"}) - {NEVER_ADOPTED}
+        # A language model's fingerprint is derived too, but it is there to be compared.
+        keys = self.derived & (stored.derived | {"precision"}) - {FINGERPRINT}
         keys = keys if among is None else keys.intersection(among)
         return dataclasses.replace(
             self, values={**self.values, **{key: stored[key] for key in keys}}

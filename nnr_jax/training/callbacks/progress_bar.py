@@ -29,9 +29,10 @@ class ProgressCallback(Callback):
         self._loss, self._steps_timed = np.nan, 0
         self._started: float | None = None
         self._last_line = time.monotonic()
+        self._total = self._steps_left()
         is_watched = sys.stdout.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm(
-            total=self._steps_left(),
+            total=self._total,
             desc="compiling",
             bar_format="{bar:20} {desc}",
             file=sys.stdout,
@@ -51,7 +52,7 @@ class ProgressCallback(Callback):
         status = self._status(loop, losses)
         if not self._bar.disable:
             self._bar.set_description_str(status, refresh=False)
-            self._bar.update(max(self._bar.total - self._steps_left() - self._bar.n, 1))
+            self._bar.update(max(self._total - self._steps_left() - self._bar.n, 1))
         elif time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             notes.say(status)

@@ -1,16 +1,13 @@
-import zipfile
+"""From logs to ids: which words are trained, frozen or unknown."""
 
 import numpy as np
 import pytest
-from helpers import as_lists, behavior_row, entity, load, news_row, write_folder
-from nnr_jax.data.dataset import load_further_log
-from nnr_jax.data.mind import read_folder
+from helpers import load
+from mind_files import behavior_row, news_row, read, write_folder
 
+from nnr_jax.data.encoded import PADDING, UNKNOWN
+from nnr_jax.data.encoding import encode_log
 from nnr_jax.data.fields import Fields
-from nnr_jax.data.split import held_out
-from nnr_jax.data.tables import PADDING, UNKNOWN
-from nnr_jax.data.text import align, parse_entities, tokenize
-from nnr_jax.data.vectors import read_vectors
 from nnr_jax.errors import InputError
 
 FIELDS = Fields(("title", "category"), title_length=3)
@@ -43,10 +40,10 @@ def vectors(tmp_path):
     return path
 
 
-def test_splits_skips_and_coverage_are_printed(folders, vectors):
-    notes = []
-    dataset = load(folders, FIELDS, vectors, notes.append)
-    assert {name: len(log.impressions) for name, log in dataset.logs.items()} == dict.fromkeys(
+def test_splits_skips_and_coverage_are_printed(folders, vectors, capsys):
+    logs, _ = load(folders, FIELDS, vectors)
+    notes = capsys.readouterr().out.splitlines()
+    assert {name: len(log.impressions) for name, log in logs.items()} == dict.fromkeys(
         ("train", "valid", "test"), 1
     )
     assert notes.pop(0).startswith("2 news ids stand for different articles in")
@@ -60,23 +57,21 @@ def test_splits_skips_and_coverage_are_printed(folders, vectors):
 
 
 def test_later_words_are_frozen_or_unknown_but_never_trained(folders, vectors):
-    dataset = load(folders, FIELDS, vectors, print)
-    words, test = dataset.vocabularies["words"], dataset.logs["test"].articles
+    logs, vocabularies = load(folders, FIELDS, vectors)
+    words, test = vocabularies["words"], logs["test"].articles
     assert words.trained == ["fox", "hen", "red"]
     assert words.scale() == pytest.approx(np.std([1, -1, 3, -3]))
     assert test.fields["title"].tolist() == [[words.size, UNKNOWN, 2], [3, PADDING, PADDING]]
     assert test.frozen["words"].tolist() == [[50, 60]]
     assert test.fields["category"].tolist() == [[UNKNOWN], [2]]
-    assert dataset.logs["valid"].user_ids.tolist() == [UNKNOWN]
+    assert logs["valid"].user_ids.tolist() == [UNKNOWN]
 
 
 def test_a_finished_run_takes_new_words_from_the_same_vectors_only(folders, vectors):
-    vocabularies = load({"train": folders["train"]}, FIELDS, vectors, print).vocabularies
-    assert not load_further_log(
-        read_folder(folders["test"], 50), FIELDS, vocabularies, None, print
-    ).articles.frozen
-    log = load_further_log(read_folder(folders["test"], 50), FIELDS, vocabularies, vectors, print)
+    vocabularies = load({"train": folders["train"]}, FIELDS, vectors)[1]
+    assert not encode_log(read(folders["test"]), FIELDS, vocabularies, None).articles.frozen
+    log = encode_log(read(folders["test"]), FIELDS, vocabularies, vectors)
     assert log.articles.frozen["words"].tolist() == [[50, 60]]
     vectors.write_text("fox 0 0\ncat 1 1\n")
     with pytest.raises(InputError, match="same vectors"):
-        load_further_log(read_folder(folders["test"], 50), FIELDS, vocabularies, vectors, print)
+        encode_log(read(folders["test"]), FIELDS, vocabularies, vectors)
