@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,13 @@ from nnr_jax.errors import InputError
 
 PARTIAL = ".partial-"
 FORMULA_STARTS = ("=", "+", "-", "@")
+# What parsers raise on content of another form than they expect.
+FAULTS = (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError, zipfile.BadZipFile)
+
+
+def user_path(path: str | os.PathLike) -> Path:
+    """A path as a user typed it. `Path.expanduser` would fail on a folder named `~draft`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def cache_folder() -> Path:
@@ -61,6 +69,6 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (InputError, FileNotFoundError, PermissionError):
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, EOFError, OSError) as error:
+    except FAULTS as error:
         cause = f"no {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(f"{path} is damaged ({cause}); restore it from a copy") from error

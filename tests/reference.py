@@ -80,7 +80,9 @@ def layer_norm(p, x):
 
 def fast_attention(p, steps):
     queries, heads = dense(p["query"], steps), []
-    parts = [np.split(it, len(p["key_probe"]), axis=1) for it in (queries, dense(p["key"], steps))]
+    parts = [
+        np.split(rows, len(p["key_probe"]), axis=1) for rows in (queries, dense(p["key"], steps))
+    ]
     for q, k, q_probe, k_probe in zip(*parts, p["query_probe"], p["key_probe"], strict=True):
         mixed = softmax(q @ q_probe / np.sqrt(len(q_probe))) @ q * k
         heads.append(softmax(mixed @ k_probe / np.sqrt(len(k_probe))) @ mixed * q)
@@ -212,7 +214,9 @@ class Reference:
         """`categories` are those of the clicks and then the candidate's, one-hot."""
         p = self.user
         *clicked, own = categories @ p["categories"]
-        cosines = np.array([it @ own / np.linalg.norm(it) / np.linalg.norm(own) for it in clicked])
+        cosines = np.array(
+            [vector @ own / np.linalg.norm(vector) / np.linalg.norm(own) for vector in clicked]
+        )
         hidden = np.tanh(dense(p["hidden"], clicks))
         bias = p["category_weight"] * cosines
         interests = np.array([softmax(hidden @ c + bias) @ clicks for c in p["codes"]["kernel"].T])

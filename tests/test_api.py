@@ -87,7 +87,7 @@ def test_the_pure_encoders_give_the_same_scores(run, ranker):
 
     @jax.jit
     def scores(model, params, clicks, candidates):
-        clicked, shown = (nnr_jax.encode_news(model, params, it) for it in (clicks, candidates))
+        clicked, shown = (nnr_jax.encode_news(model, params, rows) for rows in (clicks, candidates))
 
         def score_one(candidate):
             mask = jnp.ones((1, len(clicks)), bool)
@@ -111,7 +111,7 @@ def test_own_scan_and_vmap_over_the_pure_step_equal_train():
     def fit(model, batches, learning_rate):
         state = nnr_jax.init(model, 3, learning_rate=learning_rate)
         state, losses = jax.lax.scan(
-            lambda it, batch: nnr_jax.step(model, it, batch), state, batches
+            lambda now, batch: nnr_jax.step(model, now, batch), state, batches
         )
         return state.params, losses.mean()
 

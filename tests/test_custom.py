@@ -68,7 +68,7 @@ def test_a_saved_run_loads_and_resumes_with_its_parts_and_only_with_those(run, t
     with pytest.raises(InputError, match="Words's code or settings differ"):
         nnr_jax.load_run(tmp_path, parts=[Words(width=8), Mean()])
     longer = tiny_config(EVERYTHING | {"train.epochs": 3})
-    resumed, whole = (nnr_jax.train(longer, it, quiet=True) for it in (tmp_path, None))
+    resumed, whole = (nnr_jax.train(longer, workdir, quiet=True) for workdir in (tmp_path, None))
     assert resumed == whole
 
 
@@ -113,7 +113,7 @@ def test_tables_that_a_part_uses_are_part_of_its_hash():
     def reading(table):
         return CustomPart.of(module("Same", lambda self, clicks: clicks * table["weight"][0]))
 
-    one, same, other = (pd.DataFrame({"id": ["a"], "weight": [it]}) for it in (1, 1, 2))
+    one, same, other = (pd.DataFrame({"id": ["a"], "weight": [weight]}) for weight in (1, 1, 2))
     assert reading(one) == reading(same) != reading(other)
 
 
@@ -127,7 +127,7 @@ def test_an_optimiser_with_a_random_state_is_checkpointed(tmp_path):
     settings = {"fusion": "late", "train.optimizer": optax.noisy_sgd(0.1, key=0), **ONE_GROUP}
     nnr_jax.train(tiny_config(settings | {"train.epochs": 1}), tmp_path, quiet=True)
     resumed, whole = (
-        nnr_jax.train(tiny_config(settings), it, quiet=True) for it in (tmp_path, None)
+        nnr_jax.train(tiny_config(settings), workdir, quiet=True) for workdir in (tmp_path, None)
     )
     assert resumed == whole
 
@@ -202,7 +202,7 @@ def test_sound_parts_pass_the_public_checks():
         (
             "empty inputs",
             lambda self, clicks, mask: (
-                (it := mean(clicks, mask)) / jnp.linalg.norm(it, axis=1, keepdims=True)
+                (user := mean(clicks, mask)) / jnp.linalg.norm(user, axis=1, keepdims=True)
             ),
         ),
     ],

@@ -64,7 +64,9 @@ def tiny(tmp_path, monkeypatch, keeping_compiled_steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [it for it in PAGES if blocks(it, "sh")], ids=lambda it: it.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.stem
+)
 def test_the_commands_work(page, tiny, command):
     stand_ins = {"train=DIR": f"train={tiny / 'train'}", "=DIR": f"={tiny / 'test'}"}
     stand_ins |= {
@@ -76,7 +78,8 @@ def test_the_commands_work(page, tiny, command):
     for split, source in (("train", "train"), ("validation", "test")):
         converted(tiny / source, Path("ebnerd_small", split))
     converted(tiny / "test", Path("ebnerd_testset/test"), labelled=False)
-    shutil.make_archive("ebnerd_small", "zip", "ebnerd_small")
+    for bundle in ("ebnerd_small", "ebnerd_demo"):
+        shutil.make_archive(bundle, "zip", "ebnerd_small")
     shutil.make_archive("ebnerd_testset", "zip", ".", "ebnerd_testset")
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         for placeholder, value in stand_ins.items():
@@ -89,7 +92,7 @@ def test_the_commands_work(page, tiny, command):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [it for it in PAGES if blocks(it, "python")], ids=lambda it: it.stem
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
 )
 def test_the_python_works(page, tiny, command):
     Path("example.py").write_text("\n".join(blocks(page, "python")))
@@ -132,14 +135,16 @@ def test_the_diagram_has_the_layers_that_the_imports_are_held_to():
     assert drawn == contracts[0]["layers"][:-1]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda it: it.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in titles]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+            ]
 
 
 @pytest.mark.slow
@@ -151,7 +156,7 @@ def test_the_tour_ends_with_an_interval(tmp_path):
     printed = "".join(
         output.get("text", "") for cell in tour.cells for output in cell.get("outputs", ())
     )
-    shown = [it.get("data", {}) for cell in tour.cells for it in cell.get("outputs", ())]
-    assert sum("image/png" in it for it in shown) == 2
+    shown = [output.get("data", {}) for cell in tour.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in data for data in shown) == 2
     assert re.search(r"\r.{20} epoch \d/3  loss", printed)
     assert re.fullmatch(r"[+-]0\.\d+ \[[+-]0\.\d+, [+-]0\.\d+\]: \w+", shown[-1]["text/plain"])

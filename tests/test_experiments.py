@@ -146,7 +146,7 @@ def test_the_baseline_trains_and_evaluates_the_later_models(name, tmp_path, monk
         settings |= {"fusion": "late", "language_model.tuned_layers": 2, "news.width": WIDTH}
         settings["language_model.name"] = tiny_bert()
         monkeypatch.setattr(
-            baseline, "_pieces", lambda _, it: baseline._tensor(np.ones((len(it), 5)))
+            baseline, "_pieces", lambda _, titles: baseline._tensor(np.ones((len(titles), 5)))
         )
     tables = str(tmp_path / "tables.npz")
     size = ours.case(name, settings, [], tables)["parameters"]

@@ -51,7 +51,9 @@ def test_a_planted_effect_is_found(effect, verdict):
 
 def test_with_seeds_as_the_only_source_it_is_the_paired_t_interval():
     one, other = np.array([0.61, 0.66, 0.62, 0.7]), np.array([0.6, 0.62, 0.62, 0.65])
-    terms = [(w, sample(np.tile(it[:, None], len(USERS)))) for w, it in ((1, one), (-1, other))]
+    terms = [
+        (w, sample(np.tile(means[:, None], len(USERS)))) for w, means in ((1, one), (-1, other))
+    ]
     found = difference(terms, 0.05, margin=0)
     assert (found.low, found.high) == pytest.approx(
         stats.ttest_rel(one, other).confidence_interval()

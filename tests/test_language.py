@@ -85,7 +85,7 @@ def test_the_head_of_minilm_learns_a_planted_signal(minilm):
     data = {"data.train": root / "train", "data.test": root / "test", "seeds": (0,)}
     untrained, trained = (
         nnr_jax.train(nnr_jax.load_config("minilm", data | more), quiet=True).frame()["auc"][0]
-        for more in ({"train.epochs": 0}, {})
+        for more in ({"train.epochs": 0}, {"train.epochs": 3})
     )
     print(f"{untrained:.3f} to {trained:.3f}")
     assert trained >= untrained + 0.05
@@ -141,7 +141,9 @@ def test_titles_are_encoded_once_across_logs_and_runs(tmp_path, monkeypatch):
     encoded, states = [], Titles._states
     monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path))
     monkeypatch.setattr("nnr_jax.models.language.titles.FEWEST_CACHED", 1)
-    monkeypatch.setattr(Titles, "_states", lambda s, it: encoded.extend(it) or states(s, it))
+    monkeypatch.setattr(
+        Titles, "_states", lambda s, texts: encoded.extend(texts) or states(s, texts)
+    )
     one, other = (nnr_jax.prepare(tiny_config(settings(1))).logs["test"].articles for _ in range(2))
     assert 100 < len(encoded) == len(set(encoded))
     np.testing.assert_array_equal(one.frozen[PIECES], other.frozen[PIECES])
@@ -176,7 +178,7 @@ def test_a_run_needs_the_very_files_that_it_trained_with(tuned, tmp_path):
 @pytest.mark.slow
 def test_a_report_does_not_take_a_language_model_for_the_effect_of_fusion():
     configs = (tiny_config(ONE_GROUP), tiny_config(settings()))
-    report = nnr_jax.report([nnr_jax.train(it, quiet=True) for it in configs])
+    report = nnr_jax.report([nnr_jax.train(config, quiet=True) for config in configs])
     assert report.results["language_model.name"].nunique() == 2
     assert report.effects.empty
 
@@ -210,9 +212,9 @@ def edit_config(**changes):
 @pytest.mark.parametrize(
     ("damage", "more", "cause"),
     [
-        (lambda it: (it / "model.safetensors").unlink(), {}, "has no model.safetensors"),
-        (lambda it: (it / "model.safetensors").write_text("version 1"), {}, "is damaged"),
-        (lambda it: (it / "tokenizer.json").write_text("{}"), {}, "not a tokenizer"),
+        (lambda folder: (folder / "model.safetensors").unlink(), {}, "has no model.safetensors"),
+        (lambda folder: (folder / "model.safetensors").write_text("version 1"), {}, "is damaged"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), {}, "not a tokenizer"),
         (edit_config(model_type="gpt2"), {}, "bert, roberta, xlm-roberta"),
         (edit_config(hidden_act="relu"), {}, "hidden_act"),
         (edit_config(intermediate_size=5), {}, "the size that config.json gives"),

@@ -236,7 +236,7 @@ def test_a_refit_trains_on_every_folder_for_the_chosen_epochs(tmp_path, labelled
     refitted = train(tiny_config(settings | {"train.refit": True}), tmp_path, quiet=True)
     assert refitted == chosen
     first, second = (
-        pd.read_csv(next(tmp_path.glob(f"{it}history.csv"))) for it in ("", "refit_*/")
+        pd.read_csv(next(tmp_path.glob(f"{folder}history.csv"))) for folder in ("", "refit_*/")
     )
     assert second.groupby("seed")["epoch"].max().tolist() == chosen.best_epochs
     added = second["train_impressions"][0] - first["train_impressions"][0]

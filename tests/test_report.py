@@ -97,7 +97,7 @@ def test_all_intervals_together_keep_the_error_rate(tmp_path):
     def errs():
         effects = questions.answer({cell: without_effect() for cell in cells}, compare)
         assert len(effects) == 5
-        return any(it.difference.verdict != "undecided" for it in effects)
+        return any(effect.difference.verdict != "undecided" for effect in effects)
 
     # Uncorrected, more than half of the reports would err.
     assert 0.1 < np.mean([errs() for _ in range(200)]) < 0.25
@@ -218,7 +218,7 @@ def test_names_stay_text_and_the_page_needs_nothing_else(hostile):
     assert f"NRMS (train.optimizer={HOSTILE})" in texts
     assert hostile.name in texts
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert {it["src"][:5] for _, it in tags if "src" in it} == {"data:"}
+    assert {given["src"][:5] for _, given in tags if "src" in given} == {"data:"}
     assert pd.read_csv(hostile / "results.csv")["train.optimizer"][0].startswith("'=1+1")
     lines = (hostile / "table.md").read_text().replace("\\|", "").splitlines()
     assert len({line.count("|") for line in lines[2:6]}) == 1

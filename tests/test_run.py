@@ -68,9 +68,9 @@ def test_tensorboard_reads_each_seeds_losses_and_metrics(finished):
     for seed, rows in history(finished).groupby("seed"):
         events = EventAccumulator(str(finished.path / "tensorboard" / f"seed_{seed}")).Reload()
         losses, aucs = events.Scalars("train/loss"), events.Scalars("valid/auc")
-        assert [it.value for it in aucs] == pytest.approx(rows["valid_auc"].tolist())
-        assert [it.step for it in losses] == list(range(1, aucs[-1].step + 1))
-        assert np.mean([it.value for it in losses]) == pytest.approx(rows["loss"].mean())
+        assert [event.value for event in aucs] == pytest.approx(rows["valid_auc"].tolist())
+        assert [event.step for event in losses] == list(range(1, aucs[-1].step + 1))
+        assert np.mean([event.value for event in losses]) == pytest.approx(rows["loss"].mean())
 
 
 def test_each_seeds_checkpoint_is_its_own_best_epoch(finished):

@@ -19,7 +19,7 @@ LATE = {"fusions": ("late",)}
 
 
 def cells(name="table2", **overrides):
-    return {cell.name: cell for it in plan(load_config(name, overrides)) for cell in it}
+    return {cell.name: cell for bundle in plan(load_config(name, overrides)) for cell in bundle}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_any_key_is_an_axis_and_learning_rates_share_a_step():
     bundles = plan(load_config("table2", grid))
     # Late fusion has no heads.
     assert [len(bundle) for bundle in bundles] == [2 * 2] * (2 * 2 + 2)
-    assert {it.settings["train.learning_rate"] for it in bundles[0]} == {1e-4, 1e-3}
+    assert {cell.settings["train.learning_rate"] for cell in bundles[0]} == {1e-4, 1e-3}
     assert len({cell.name for bundle in bundles for cell in bundle}) == 24
 
 
@@ -109,7 +109,7 @@ def test_only_the_winner_on_validation_runs_on_all_seeds_and_is_tested(finished)
             t: Workdir(finished / f"sweeps/naml-{fusion}-scl/t{t}-seed0").results()
             for t in (0.1, 0.5)
         }
-        assert all(it.seeds == [0] and "test" not in it.splits for it in trials.values())
+        assert all(trial.seeds == [0] and "test" not in trial.splits for trial in trials.values())
         winner = max(trials, key=lambda t: trials[t].splits["valid"]["auc"])
         row = table.loc[fusion, "scl", 0]
         assert (row["temperature"], row["temperature_at_edge"]) == (winner, True)
@@ -131,9 +131,11 @@ def test_learning_rates_and_objectives_ride_the_replica_axis_over_data_read_once
     report = nnr_jax.study(
         tiny_study(grid, {"seeds": (0,), "train.seeds_at_once": None}), quiet=True
     )
-    histories = [nnr_jax.load_run(it).history for it in report.folders[0].path.glob("runs/*")]
-    assert [it["replicas"][0] for it in histories] == [4] * 4
-    assert sorted(it["valid_auc"].nunique() for it in histories) == [1, 1, 2, 2]
+    histories = [
+        nnr_jax.load_run(folder).history for folder in report.folders[0].path.glob("runs/*")
+    ]
+    assert [rows["replicas"][0] for rows in histories] == [4] * 4
+    assert sorted(rows["valid_auc"].nunique() for rows in histories) == [1, 1, 2, 2]
     assert len(reads) == 2
     assert len(report.effects) == 1 + 2
 

@@ -14,7 +14,7 @@ import filelock
 import jax
 import pandas as pd
 import pytest
-from helpers import ONE_GROUP, fail, flags, on_call, snapshot
+from helpers import ONE_GROUP, fail, flags, on_call, snapshot, tiny_config
 from mind_files import TINY
 from orbax.checkpoint import v1 as orbax
 
@@ -57,12 +57,12 @@ def assert_same_run(path, whole):
         history = pd.read_csv(path / "history.csv").drop(
             columns=["train_seconds", "compile_seconds", "replicas"]
         )
-        folders = sorted(it.relative_to(path) for it in path.glob("checkpoints/*/*"))
+        folders = sorted(folder.relative_to(path) for folder in path.glob("checkpoints/*/*"))
         return Workdir(path).results(), history.values.tolist(), folders
 
     assert outcome(path) == outcome(whole)
     for folder in outcome(path)[2]:
-        chex.assert_trees_all_equal(*(orbax.load(it / folder) for it in (path, whole)))
+        chex.assert_trees_all_equal(*(orbax.load(workdir / folder) for workdir in (path, whole)))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -82,7 +82,7 @@ def test_long_epochs_save_on_a_timer(whole, tmp_path, monkeypatch):
     on_call(monkeypatch, replicas, "step_all", 3, fail(RuntimeError("crash")))
     with pytest.raises(RuntimeError, match="crash"):
         main(arguments(tmp_path, EVERY_STEP))
-    assert [it.name for it in tmp_path.glob("checkpoints/seed_1/*")] == ["step_2"]
+    assert [folder.name for folder in tmp_path.glob("checkpoints/seed_1/*")] == ["step_2"]
     assert main(arguments(tmp_path)) == 0
     assert_same_run(tmp_path, whole)
 
@@ -160,10 +160,14 @@ def test_other_data_is_refused(copy, command, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["exp[1]", "a*b?", "back\\slash", "gs:", "100%25 #1", "日本 é"])
-def test_any_legal_path_trains_and_extends(name, whole, tmp_path):
-    assert main(arguments(tmp_path / name, {"train.epochs": 1})) == 0
-    assert main(arguments(tmp_path / name)) == 0
+@pytest.mark.parametrize(
+    "name",
+    ["exp[1]", "a*b?", "back\\slash", "gs:", "~draft", "100%25 #1", "日本 é", "not utf-8 \udcff"],
+)
+def test_any_legal_path_trains_and_extends(name, whole, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for epochs in (1, 3):
+        nnr_jax.train(tiny_config(SETTINGS | {"train.epochs": epochs}), name, quiet=True)
     assert_same_run((tmp_path / name).rename(tmp_path / "plain"), whole)
 
 
@@ -239,6 +243,12 @@ def test_a_damaged_file_gets_one_line_and_costs_nothing_else(name, content, copy
         assert (status, errors.count("\n")) == (2, 1)
         assert name in errors
     assert snapshot(copy / "checkpoints") == weights
+
+
+def test_a_ledger_whose_epochs_do_not_fit_its_checkpoints_is_damaged(copy, command):
+    ledger = copy / "checkpoints/ledger.json"
+    ledger.write_text(ledger.read_text().replace('"valid_auc"', '"valid_aux"', 1))
+    assert "ledger.json is damaged" in command(*arguments(copy, {"train.epochs": 4}))[2]
 
 
 def test_zeros_in_the_stored_vectors_and_a_missing_ledger_are_noticed(copy, command):

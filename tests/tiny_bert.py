@@ -10,7 +10,14 @@ from nnr_jax.data.synthetic.articles import SYLLABLES
 from nnr_jax.files import cache_folder
 
 WIDTH, INNER, LAYERS, POSITIONS = 8, 12, 3, 40
-PIECES = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *SYLLABLES, *(f"##{it}" for it in SYLLABLES)]
+PIECES = [
+    "[CLS]",
+    "[PAD]",
+    "[SEP]",
+    "[UNK]",
+    *SYLLABLES,
+    *(f"##{syllable}" for syllable in SYLLABLES),
+]
 
 
 @functools.cache
@@ -35,7 +42,9 @@ def write_bert(folder, kind="bert", width=WIDTH, seed=0, rename=lambda name: nam
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer.json").write_text(json.dumps(_tokenizer()))
     arrays = _weights(width, np.random.default_rng(seed))
-    save_file({rename(n): it.astype("f") for n, it in arrays.items()}, folder / "model.safetensors")
+    save_file(
+        {rename(n): array.astype("f") for n, array in arrays.items()}, folder / "model.safetensors"
+    )
     return folder
 
 
@@ -47,7 +56,7 @@ def _weights(width, random):
         )
         for name, rows in tables.items()
     }
-    shapes = {f"attention.self.{it}": (width, width) for it in ("query", "key", "value")}
+    shapes = {f"attention.self.{part}": (width, width) for part in ("query", "key", "value")}
     shapes |= {"attention.output.dense": (width, width), "output.dense": (width, INNER)}
     shapes |= {"intermediate.dense": (INNER, width)}
     norms = ["embeddings"]

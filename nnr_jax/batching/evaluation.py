@@ -118,10 +118,8 @@ def _cut(
     while start < offsets[-1]:
         user = int(np.searchsorted(user_offsets, start, side="right")) - 1
         stop = min(start + pair_limit, user_offsets[min(user + most_users, len(user_offsets) - 1)])
-        first, end = (
-            np.searchsorted(offsets, start, side="right") - 1,
-            np.searchsorted(offsets, stop),
-        )
+        first = np.searchsorted(offsets, start, side="right") - 1
+        end = np.searchsorted(offsets, stop)
         bounds, members = offsets[first : end + 1].clip(start, stop), rows[first:end]
         yield (
             members,

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from nnr_jax.data import checksums
 from nnr_jax.errors import InputError
-from nnr_jax.files import cache_folder
+from nnr_jax.files import cache_folder, user_path
 
 Location = Path | zipfile.Path
 
@@ -37,7 +37,7 @@ _hashes: dict[str, str] = {}
 
 def existing(setting: str, path: str | os.PathLike) -> Path:
     """The absolute form of a path that a user gave. It may lead into a zip."""
-    resolved = Path(path).expanduser().resolve()
+    resolved = user_path(path).resolve()
     if not on_disk(resolved).exists():
         raise InputError(f"{setting}: {resolved} does not exist")
     locate(resolved)

@@ -39,10 +39,8 @@ class FastAttention(nn.Module):
 
         queries = project("query")
         global_key = summarise("key_probe", summarise("query_probe", queries) * project("key"))
-        mixed, queries = (
-            (global_key * queries).reshape(*mask.shape, -1),
-            queries.reshape(*mask.shape, -1),
-        )
+        mixed = (global_key * queries).reshape(*mask.shape, -1)
+        queries = queries.reshape(*mask.shape, -1)
         output = SmallDense(math.prod(shape), name="output")(mixed) + queries
         return SmallDense(width, name="projection")(output) if width % self.heads else output
 

@@ -1,9 +1,10 @@
-"""Keeps an output from replacing an input, or a file of any run or study."""
+"""Keeps an output from replacing an input, or a file of any run, study or report."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from nnr_jax.errors import InputError
+from nnr_jax.files import user_path
 from nnr_jax.runs.workdir import (
     CONFIG,
     CONTEXT,
@@ -16,39 +17,29 @@ from nnr_jax.runs.workdir import (
 )
 from nnr_jax.training import checkpoints
 
-STUDY = "study.json"
-# For the file that marks a folder: the names of what the folder owns.
+STUDY, REPORT_MANIFEST = "study.json", ".report.json"
+RUN_FILES = (RUN, CONFIG, RESULTS, CONTEXT, IMPRESSIONS, SEEN, checkpoints.HISTORY)
+RUN_FOLDERS = (VOCABULARIES, checkpoints.FOLDER, "tensorboard", "refit_*")
+# For each kind of folder: the file that marks it, and the names of all else that it owns.
 OWNED = {
-    RUN: (
-        RUN,
-        CONFIG,
-        RESULTS,
-        CONTEXT,
-        IMPRESSIONS,
-        SEEN,
-        VOCABULARIES,
-        checkpoints.HISTORY,
-        checkpoints.FOLDER,
-        "tensorboard",
-        "refit_*",
-    ),
-    STUDY: (STUDY, "cells"),
+    "run": (RUN, (*RUN_FILES, *RUN_FOLDERS)),
+    "study": (STUDY, ("cells",)),
+    "report": (REPORT_MANIFEST, ("report.html", "table.md", "table.tex", "results.csv")),
 }
 
 
 def checked_output(out: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path:
     """The path to write to, unless writing there would destroy something."""
-    path = Path(out).expanduser()
+    path = user_path(out)
     if path.is_dir():
         raise InputError(f"{out} is a folder; give a file as --out")
-    given = [Path(name).expanduser() for name in inputs if name]
+    given = [user_path(name) for name in inputs if name]
     if path.exists() and any(other.exists() and path.samefile(other) for other in given):
         raise InputError(f"{out} is an input; give another --out")
     real = path.resolve()
     for inner in (real, *real.parents):
-        for marker, owned in OWNED.items():
-            if any(map(inner.match, owned)) and (inner.parent / marker).is_file():
-                kind = marker.removesuffix(".json")
+        for kind, (marker, owned) in OWNED.items():
+            if any(map(inner.match, (marker, *owned))) and (inner.parent / marker).is_file():
                 raise InputError(
                     f"{out} belongs to the {kind} in {inner.parent}; give another --out"
                 )

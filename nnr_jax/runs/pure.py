@@ -71,10 +71,8 @@ def encode_users(
         raise InputError("this user encoder needs a `candidate` vector for each user")
 
     def encode(recommender: Recommender) -> Array:
-        encoder, vectors = (
-            recommender.user_encoder,
-            recommender.user_vectors(jnp.broadcast_to(user, len(mask))),
-        )
+        encoder = recommender.user_encoder
+        vectors = recommender.user_vectors(jnp.broadcast_to(user, len(mask)))
         per_click = {"clicks": clicks, **{name: extras[name] for name in needs.columns}}
         inputs = extras | click_inputs(encoder, jnp.asarray(mask), per_click)
         inputs |= {"user": vectors.get(needs.user), "candidate": candidate}

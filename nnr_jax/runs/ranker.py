@@ -13,18 +13,16 @@ from nnr_jax.batching.batch import Batch, Mentions, lay_out
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.batching.evaluation import most_pairs
 from nnr_jax.data.encoded import UNKNOWN
-from nnr_jax.data.encoding import encode_log
 from nnr_jax.data.log import Log, merge
 from nnr_jax.data.pair_features import pair_features
 from nnr_jax.data.ragged import Ragged
-from nnr_jax.data.readers import read_articles
 from nnr_jax.data.text import as_ids, tokenize
-from nnr_jax.data.vectors import read_vectors
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation.evaluator import encode_catalogue
 from nnr_jax.models import DotProduct, LateFusion
 from nnr_jax.models.embeddings import concatenate, gather
 from nnr_jax.models.recommender import Recommender, Scored
+from nnr_jax.runs.articles import ArticleEncoder, from_titles
 from nnr_jax.runs.explanation import Explanation, attention_weights
 from nnr_jax.runs.provenance import describe_model
 from nnr_jax.runs.trained import TrainedModel
@@ -97,7 +95,7 @@ class Ranker:
         history, row = self._history_rows(clicks, titles), self._rows([candidate])
         used, places = np.unique(np.append(self._rows(clicks), row), return_inverse=True)
         known = merge(
-            [self._catalogue.only_articles(used), *([_from_titles(titles)] if len(titles) else [])]
+            [self._catalogue.only_articles(used), *([from_titles(titles)] if len(titles) else [])]
         )
         places = np.concatenate([places[:-1], len(used) + np.arange(len(titles)), places[-1:]])
         listed, count = known.only_articles(places[-len(history) - 1 :]), len(history)
@@ -163,7 +161,7 @@ class Ranker:
         known, places = self._encoded, history
         if len(titles):
             known = concatenate(
-                [gather(known, self._rows(clicks)), self._encode(_from_titles(titles))]
+                [gather(known, self._rows(clicks)), self._encode(from_titles(titles))]
             )
             places = np.arange(len(clicks) + len(titles))[-self._length :]
         clicked = gather(known, np.pad(places, (0, self._length - len(places))))
@@ -195,31 +193,6 @@ class Ranker:
         )
         count = items[-1] + 1
         return batch._replace(mentions=(Mentions(np.arange(count), np.zeros(count, int)),))
-
-
-class ArticleEncoder:
-    """Turns articles into a run's ids, and looks each new word up in its vector file once."""
-
-    def __init__(self, run: TrainedModel) -> None:
-        self._fields, self._vocabularies = run.experiment.fields, dict(run.vocabularies)
-        self._file, words = run.vector_file(), run.vocabularies.get("words")
-        self._looked_up = {*words.trained, *words.pretrained.tokens} if words else set()
-
-    def encode(self, log: Log) -> Catalogue:
-        fields = self._fields
-        if self._file and (new := set(fields.tokenize(log).tokens("words")) - self._looked_up):
-            vectors = read_vectors(self._file, new, fields.fold_case)
-            self._vocabularies["words"] = self._vocabularies["words"].with_vectors(vectors)
-            self._looked_up |= new
-        articles = encode_log(log, fields, self._vocabularies, None).articles
-        return Catalogue(articles.fields, articles.frozen, (fields.title_length,))
-
-
-def _from_titles(titles: Sequence[str]) -> Log:
-    if isinstance(titles, str):
-        raise InputError(f"give titles as a list, as in [{titles!r}]")
-    ids = [f"title {number}" for number in range(1, len(titles) + 1)]
-    return read_articles(pd.DataFrame({"id": ids, "title": list(titles)}))
 
 
 def _as_text(ids: Ids) -> list[str]:

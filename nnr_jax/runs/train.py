@@ -121,10 +121,8 @@ def _fit(
         valid = setup.evaluators.get("valid")
         return hosts.on_main_process(lambda: valid.measure(params)[0]) if valid else {}
 
-    seeds, train = (
-        [seed for own in progress.values() for seed in own],
-        setup.experiment.settings.section("train"),
-    )
+    seeds = [seed for own in progress.values() for seed in own]
+    train = setup.experiment.settings.section("train")
     if all(seed.finished for seed in seeds):
         notes.say("training is already finished")
     else:
@@ -198,11 +196,8 @@ def _refit(setup: Setup, spec: RunSpec, chosen: Results) -> tuple[Setup, Workdir
         if epochs is not None
     }
     seeds = _fit(joined, {again: rules})[again]
-    return (
-        joined,
-        again.workdir,
-        with_diverged(chosen, [seed.seed for seed in seeds if seed.diverged]),
-    )
+    diverged = [seed.seed for seed in seeds if seed.diverged]
+    return joined, again.workdir, with_diverged(chosen, diverged)
 
 
 def _require_defined_metric(setup: Setup) -> None:

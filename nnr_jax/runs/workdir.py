@@ -14,7 +14,7 @@ import pandas as pd
 import nnr_jax
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation.results import Results
-from nnr_jax.files import PARTIAL, read_json, reading, replacing, write_json
+from nnr_jax.files import PARTIAL, read_json, reading, replacing, user_path, write_json
 from nnr_jax.runs.config.migration import stored_settings
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.runs.provenance import describe_word_vectors
@@ -34,7 +34,7 @@ class Workdir:
     """A run's folder."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = user_path(path).resolve()
 
     def has(self, name: str) -> bool:
         return self._file(name).exists()
@@ -63,7 +63,7 @@ class Workdir:
             write_json(folder / RESULTS, results.to_json())
             if impressions:
                 with replacing(folder / IMPRESSIONS) as draft:
-                    pd.concat(impressions).to_parquet(draft, index=False)
+                    draft.write_bytes(pd.concat(impressions).to_parquet(index=False))
         self._finish_publishing()
         self.checkpoints().remove_unlisted()
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation.results import Results
+from nnr_jax.files import user_path
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.runs.outputs import STUDY
 from nnr_jax.runs.workdir import CONFIG, RESULTS, RUN, PathLike, Workdir
@@ -38,7 +39,7 @@ class FoundRun:
 def find_runs(folders: Iterable[PathLike]) -> tuple[list[FoundRun], list[str]]:
     """The runs in and below these folders, and a sentence on each that cannot be read."""
     found, remarks, seen = list[FoundRun](), [], set[Path]()
-    for folder in [Path(folder).expanduser().resolve() for folder in folders]:
+    for folder in [user_path(folder).resolve() for folder in folders]:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         is_new, runs, causes = folder not in seen, list[FoundRun](), []

@@ -11,7 +11,7 @@ from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
 from nnr_jax.errors import InputError
-from nnr_jax.files import read_json, reading, write_json
+from nnr_jax.files import read_json, reading, user_path, write_json
 from nnr_jax.runs.config.config import asked_values, flatten
 from nnr_jax.runs.config.custom import with_parts_as_text
 from nnr_jax.runs.config.loading import load_config
@@ -61,7 +61,7 @@ class StudyFolder:
     """The files of a study. docs/studies.md lists them."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = user_path(path).resolve()
 
     def start(
         self, base: ConfigDict, cells: Iterable[PlannedCell], fingerprints: dict[str, Any]

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import datetime
 import functools
 import shutil
 import time
@@ -18,6 +17,7 @@ from nnr_jax.evaluation import evaluator
 from nnr_jax.evaluation.results import mean_and_spread
 from nnr_jax.files import PARTIAL
 from nnr_jax.runs.config.checks import DERIVED_DEFAULTS
+from nnr_jax.runs.config.language import FINGERPRINT, POOLING
 from nnr_jax.runs.config.loading import ConfigLike, load_config
 from nnr_jax.runs.experiment import Experiment, parse_options, step_identity
 from nnr_jax.runs.inputs import describing, note_unused, require_word_vectors
@@ -25,14 +25,15 @@ from nnr_jax.runs.resuming import BusyError, RunSpec
 from nnr_jax.runs.run import Scratch
 from nnr_jax.runs.train import train_together
 from nnr_jax.runs.workdir import PathLike
+from nnr_jax.studies.describing import asked_in_vain, describe_pace, describe_plan
 from nnr_jax.studies.folder import CellFile, StudyFolder
-from nnr_jax.studies.plan import BORROWED, PlannedCell, plan
+from nnr_jax.studies.plan import PlannedCell, plan
 from nnr_jax.studies.reporting.report import Report
 from nnr_jax.studies.sweep import final_run, known_runs, sweep_scores, trial_runs
 from nnr_jax.training import checkpoints, hosts, replicas
 
 # Where a study leaves these open, new cells take them from those that it has.
-ALIKE_IN_ALL_CELLS = ("precision", *DERIVED_DEFAULTS, "language_model.pooling")
+ALIKE_IN_ALL_CELLS = ("precision", *DERIVED_DEFAULTS)
 
 
 def study(
@@ -108,27 +109,11 @@ class Study:
     def describe(self) -> str:
         """The plan: a line for each of this job's cells."""
         cells = [cell for bundle in self.bundles for cell in bundle]
-        width, (number, jobs) = max((len(cell.name) for cell in cells), default=0), self.shard
-        share = f" of {len(self.cells)} (shard {number}/{jobs})" if jobs > 1 else ""
-        trainings = sum(cell.replicas for cell in cells)
-        lines = [
-            f"Plan: {len(cells)} cells{share}, {trainings} trainings; "
-            f"{len(self.done)} cells are done"
-        ]
-        for cell in cells:
-            lines.append(
-                f"  {cell.name:{width}}  {_describe_work(cell)}"
-                + ("  done" if cell.name in self.done else "")
-            )
-        return "\n".join(lines)
+        return describe_plan(cells, self.done, len(self.cells), self.shard)
 
     def run(self) -> list[str]:
         """Trains what is left, and gives the names of the cells that failed."""
-        in_vain = {key for cell in self.cells for key in cell.settings.asked_in_vain}
-        in_vain -= {key for cell in self.cells for key in cell.settings.in_effect}
-        if any(cell.temperature_source == BORROWED for cell in self.cells):
-            in_vain.discard("data.dataset")  # It says which of the authors' temperatures apply.
-        note_unused(sorted(in_vain), "any of these models")
+        note_unused(asked_in_vain(self.cells), "any of these models")
         left = [
             sum(cell.replicas for cell in bundle if cell.name not in self.done)
             for bundle in self.bundles
@@ -143,7 +128,9 @@ class Study:
         for number, bundle in enumerate(self.bundles):
             if left[number]:
                 names = ", ".join(cell.name for cell in bundle)
-                notes.say(f"\n[{number + 1}/{len(left)}] {names}{_pace(started, left, number)}")
+                notes.say(
+                    f"\n[{number + 1}/{len(left)}] {names}{describe_pace(started, left, number)}"
+                )
             failed += self._run_bundle(bundle)
         return failed
 
@@ -152,6 +139,8 @@ class Study:
         settings = describing(cell.settings, self.data[cell.name])
         if self._first_run:
             settings = settings.adopting(self._first_run, among=ALIKE_IN_ALL_CELLS)
+            if settings[FINGERPRINT] == self._first_run[FINGERPRINT]:
+                settings = settings.adopting(self._first_run, among=[POOLING])
         else:
             require_word_vectors(settings, self.data[cell.name])
         return dataclasses.replace(cell, settings=settings)
@@ -242,34 +231,10 @@ def _train(specs: Sequence[RunSpec], data: Data, *, test: bool) -> None:
     for group in together.values():
         for spec, results in zip(group, train_together(group, data, test=test), strict=True):
             if test:
-                auc, mark = (
-                    mean_and_spread(results.frame()["auc"]),
-                    " (overlap)" if results.overlaps else "",
-                )
+                auc = mean_and_spread(results.frame()["auc"])
+                mark = " (overlap)" if results.overlaps else ""
                 notes.say(f"{spec.label}: {list(results.splits)[-1]} auc {auc}{mark}")
             elif hosts.is_main_process():
                 # A trial is never tested, and a sweep's weights would outweigh the study's.
                 folder = spec.workdir.path / checkpoints.FOLDER
                 shutil.rmtree(folder.rename(folder.with_name(f"{PARTIAL}{folder.name}")))
-
-
-def _describe_work(cell: PlannedCell) -> str:
-    settings, tried = cell.settings, cell.temperatures
-    temperature = f"temperature {settings['temperature']:g}"
-    if cell.temperature_source == BORROWED:
-        temperature += " (borrowed)"
-    if tried:
-        temperature = f"best of {len(tried)} temperatures from {tried[0]:g} to {tried[-1]:g}"
-    return f"{len(settings['seeds'])} seeds, {settings['train.epochs']} epochs, {temperature}"
-
-
-def _pace(started: float, work: Sequence[int], number: int) -> str:
-    """The time so far and the time left, before bundle `number`."""
-    if not (done := sum(work[:number])):
-        return ""
-    spent = time.monotonic() - started
-    so_far, left = (
-        datetime.timedelta(seconds=round(seconds))
-        for seconds in (spent, spent * sum(work[number:]) / done)
-    )
-    return f"  ({so_far} so far, about {left} left)"

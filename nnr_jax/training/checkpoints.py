@@ -78,7 +78,13 @@ class Checkpoints:
         """How far a seed had come at the last save."""
         if (entry := self._entries.get(replica.seed)) is None:
             return SeedProgress(replica, rule, self.workdir, label, [], Position(rule.first_epoch))
-        return SeedProgress(replica, rule, self.workdir, label, list(entry.epochs), entry.position)
+        progress = SeedProgress(
+            replica, rule, self.workdir, label, list(entry.epochs), entry.position
+        )
+        with reading(self.path / LEDGER):
+            if progress.best and entry.best != _best_folder(replica.seed, progress.best_epoch):
+                raise ValueError(f"seed {replica.seed}'s best epoch is not the one saved")
+        return progress
 
     def best(self, seed: int, epoch: int | None) -> Params:
         """A seed's weights after its best epoch."""

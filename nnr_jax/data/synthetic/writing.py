@@ -20,7 +20,7 @@ from nnr_jax.data.synthetic.articles import news_lines, spell, vectors
 from nnr_jax.data.synthetic.clicks import DAY_SHARES, TEST_DAY, Audience
 from nnr_jax.data.synthetic.spec import SIZES, Spec
 from nnr_jax.errors import InputError, require_choice
-from nnr_jax.files import PARTIAL, cache_folder, write_json
+from nnr_jax.files import PARTIAL, cache_folder, user_path, write_json
 
 WORD_VECTORS = "synthetic_words.txt"
 HASHES = "hashes.json"
@@ -74,7 +74,7 @@ def generate_data(
     require_choice("the size", size, SIZES)
     if seed < 0 or scale < 1:
         raise InputError("the seed must be 0 or more, and the scale 1 or more")
-    generate(SIZES[size].variant(seed, scale), Path(out).expanduser())
+    generate(SIZES[size].variant(seed, scale), user_path(out))
 
 
 def generate(spec: Spec, out: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from nnr_jax import notes
 from nnr_jax.data.location import fingerprint
 from nnr_jax.errors import InputError, require_choice
-from nnr_jax.files import read_json, reading
+from nnr_jax.files import read_json, reading, user_path
 from nnr_jax.models.language.bert import POOLINGS, Bert
 
 CONFIG, TOKENIZER, WEIGHTS = FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -41,7 +41,7 @@ class ModelFiles:
             raise InputError(
                 "a language model needs the extra `language`: safetensors and tokenizers"
             )
-        folder = Path(name).expanduser()
+        folder = user_path(name)
         folder = folder.resolve() if folder.is_dir() else _downloaded(name)
         if missing := [file for file in FILES if not (folder / file).is_file()]:
             raise InputError(

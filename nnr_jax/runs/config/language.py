@@ -1,10 +1,10 @@
 """The `language_model` section of a config."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from nnr_jax.errors import InputError
+from nnr_jax.files import user_path
 from nnr_jax.models.language.files import ModelFiles
 from nnr_jax.models.language.titles import Titles
 
@@ -19,7 +19,7 @@ def resolve_language_model(values: Mapping[str, Any]) -> dict[str, Any]:
         if values[TUNED_LAYERS] is not None or values[POOLING]:
             raise InputError("language_model has settings, but no language_model.name")
         return {}
-    files, folder = ModelFiles.find(name), Path(name).expanduser()
+    files, folder = ModelFiles.find(name), user_path(name)
     return {
         NAME: str(folder.resolve()) if folder.is_dir() else name,
         TUNED_LAYERS: values[TUNED_LAYERS] or 0,

@@ -17,6 +17,7 @@ from ml_collections import ConfigDict
 from nnr_jax import configs
 from nnr_jax.configs import base, study
 from nnr_jax.errors import InputError
+from nnr_jax.files import user_path
 from nnr_jax.models import RECIPES
 from nnr_jax.runs.config.config import Config, derived_keys, flatten
 
@@ -156,7 +157,7 @@ def _convert(key: str, given: Any, kind: type) -> Any:
 
 def _paths(value: Any) -> Any:
     """One path, or a tuple of them. A comma separates paths unless it is part of a real name."""
-    if isinstance(value, str) and "," in value and not Path(value).expanduser().exists():
+    if isinstance(value, str) and "," in value and not user_path(value).exists():
         value = [item.strip(" '\"") for item in value.strip("()[] ").split(",") if item.strip()]
     return tuple(map(str, value)) if isinstance(value, list | tuple) else value
 

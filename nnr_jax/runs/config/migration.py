@@ -1,6 +1,5 @@
 """Reads the settings of any release's workdir."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,32 +26,31 @@ def stored_settings(stored: Mapping[str, Any]) -> Settings:
 
 def _from_format_1(stored: Mapping[str, Any]) -> Settings:
     """Format 1 does not say what was asked for, so a value at its default counts as derived."""
-    values = dict(Settings.from_json({**stored, "derived": (), "unused": ()}).values)
-    defaults = run_defaults(values) | {TUNED_LAYERS: 0, POOLING: "mean"}
-    sizes = [key for key in values if key.startswith(("news.", "user.")) and key not in MODULES]
-    unsized = values | dict.fromkeys(sizes)
-    for key in [key for key in MODULES if values[key]]:
-        part, section = sized_part(key, unsized), key.partition(".")[0]
-        own = {f"{section}.{name}": getattr(part, name) for name in open_fields(key, unsized)}
-        values |= {name: size for name, size in own.items() if values[name] is None}
-        defaults |= own
+    values = {**Settings.from_json({**stored, "derived": (), "unused": ()}).values, **FORMAT_1}
+    sizes = _default_sizes(values)
+    values |= {key: size for key, size in sizes.items() if values[key] is None}
+    defaults = run_defaults(values) | sizes | {TUNED_LAYERS: 0, POOLING: "mean"}
     derived = {key for key in defaults if values[key] == defaults[key]} | {FINGERPRINT, *FORMAT_1}
-    settings = Settings(values | FORMAT_1, frozenset(derived))
 
-    # A custom part is not at hand, and counts as using what its model's own part would.
-    shipped = values | {
-        key: values["model"] for key in ("news.encoder", "user.encoder") if is_custom(values[key])
-    }
-    shipped["user.scorer"] = None
+    # A custom part is not at hand, so the model's own stands in for it.
+    custom = [key for key in MODULES if is_custom(values[key])]
+    shipped = values | dict.fromkeys(custom, values["model"]) | {"user.scorer": None}
     parts = build_parts(shipped, ANY_BERT if values[NAME] else None)
-    unused = unused_keys(shipped, parts)
-    if any(is_custom(values[key]) for key in MODULES):
-        unused &= {
-            "scl_weight",
-            *(key for key in values if key.startswith("user.") and values["fusion"] == "late"),
-        }
     if not getattr(parts.news, "has_dropout_in_views", True):  # The rate had no effect there.
-        settings = Settings(
-            {**settings.values, "news.dropout": 0.0}, settings.derived | {"news.dropout"}
-        )
-    return dataclasses.replace(settings, unused=frozenset(unused))
+        values["news.dropout"] = 0.0
+        derived.add("news.dropout")
+    unused = unused_keys(shipped, parts)
+    if custom:  # It may have used any part of the data.
+        unused = {key for key in unused if not key.startswith(("data.", "news.", "train.user_"))}
+    return Settings(values, frozenset(derived), frozenset(unused))
+
+
+def _default_sizes(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What the chosen encoders' keys in `news` and `user` are, if a config leaves them open."""
+    is_size = {key: key.startswith(("news.", "user.")) and key not in MODULES for key in values}
+    unset = {key: None if is_size[key] else value for key, value in values.items()}
+    return {
+        f"{section}.{name}": getattr(sized_part(f"{section}.encoder", unset), name)
+        for section in ("news", "user")
+        for name in open_fields(f"{section}.encoder", unset)
+    }

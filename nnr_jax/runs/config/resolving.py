@@ -75,10 +75,8 @@ def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
     """The keys whose values make no difference to a run of these parts."""
     fields, sizes = set(parts.news.fields), part_settings(values, parts)
     vocabularies = {VOCABULARY_OF[name] for name in fields}
-    reads_words, reads_entities = (
-        "words" in vocabularies,
-        bool(vocabularies & {"entities", "contexts"}),
-    )
+    reads_words = "words" in vocabularies
+    reads_entities = bool(vocabularies & {"entities", "contexts"})
     is_used = {
         key: key in sizes
         for key in values

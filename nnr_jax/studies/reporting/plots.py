@@ -110,10 +110,8 @@ def cost(cells: Sequence[Cell], split: str, metric: str) -> Figure | None:
     def draw(axes: Axes, cell: Cell) -> None:
         values, style = 100 * cell.metrics(split)[metric], _style(cell)
         style.update(ls="none", ms=6)
-        seconds, reach = (
-            cell.train_seconds().reindex(values.index).mean(),
-            [values.min(), values.max()],
-        )
+        seconds = cell.train_seconds().reindex(values.index).mean()
+        reach = [values.min(), values.max()]
         axes.plot([seconds] * 2, reach, color=style["color"], lw=0.8)
         axes.plot(seconds, values.mean(), **style)
 

@@ -14,7 +14,7 @@ from nnr_jax.evaluation.beyond_accuracy import is_beyond_accuracy
 from nnr_jax.evaluation.metrics import METRICS, OFFICIAL, PAPER_MEANS
 from nnr_jax.evaluation.results import by_impression
 from nnr_jax.figures import Figure
-from nnr_jax.files import as_text
+from nnr_jax.files import as_text, user_path
 from nnr_jax.runs.workdir import PathLike, Workdir
 from nnr_jax.studies.cells import Cell
 from nnr_jax.studies.collect import FoundRun, find_runs
@@ -154,7 +154,7 @@ class Report:
         }
         files = {name: text.encode(errors="replace") for name, text in texts.items()}
         files |= {f"plots/{name}.svg": image for name, image in images.items()}
-        save_files(Path(out).expanduser(), files)
+        save_files(user_path(out), files)
 
     def __repr__(self) -> str:
         shown = [

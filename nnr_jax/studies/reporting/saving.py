@@ -9,10 +9,9 @@ import filelock
 
 from nnr_jax.errors import InputError
 from nnr_jax.files import read_json, reading, replacing, write_json
+from nnr_jax.runs.outputs import REPORT_MANIFEST
 
-# The hashes of the files that reports have written to a folder.
-MANIFEST, LOCK = ".report.json", ".lock-report"
-PAGE = "report.html"
+PAGE, LOCK = "report.html", ".lock-report"
 # A report on a workdir of format 1 left no manifest. Its page and tables hold these texts.
 SIGNATURES = {
     PAGE: b"max-width: 78rem; margin: 2rem auto;",
@@ -23,14 +22,17 @@ SIGNATURES = {
 
 
 def save_files(out: Path, files: Mapping[str, bytes]) -> None:
-    """Writes all the files, or none if one would replace a file of the user's."""
+    """Writes all the files, or none if one would replace a file of the user's.
+
+    The folder's manifest has the hashes of the files that reports have written there.
+    """
     out.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(out / LOCK):
         manifest: dict[str, list[str]] = {}
-        if (out / MANIFEST).exists():
-            with reading(out / MANIFEST):
+        if (out / REPORT_MANIFEST).exists():
+            with reading(out / REPORT_MANIFEST):
                 manifest = {
-                    name: list(hashes) for name, hashes in read_json(out / MANIFEST).items()
+                    name: list(hashes) for name, hashes in read_json(out / REPORT_MANIFEST).items()
                 }
         present = {name: (out / name).read_bytes() for name in files if (out / name).exists()}
         for name, content in present.items():
@@ -44,7 +46,7 @@ def save_files(out: Path, files: Mapping[str, bytes]) -> None:
                 )
         # The manifest comes first and lists both versions, so that a kill leaves it true.
         hashes = {name: [_hash(new), _hash(present.get(name, new))] for name, new in files.items()}
-        write_json(out / MANIFEST, manifest | hashes)
+        write_json(out / REPORT_MANIFEST, manifest | hashes)
         for name, content in files.items():
             with replacing(out / name) as draft:
                 draft.write_bytes(content)
