@@ -88,7 +88,7 @@ def _parser() -> Parser:
     applying.add_argument("--word_vectors", help="the run's vector file, if it has moved")
     applying.add_argument("--language_model", help="the run's language model, if it has moved")
     applying.add_argument(
-        "--config", dest="parts", help="the run's config file, if it has own parts"
+        "--config", dest="parts", help="the run's config file, if it has custom parts or a reader"
     )
     applying.add_argument("--drop_missing", action="store_true", help="skip unknown article ids")
 

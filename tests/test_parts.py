@@ -112,8 +112,8 @@ def test_late_fusion_takes_any_scorer(scorer):
 
 
 class Repeats(nn.Module):
-    def __call__(self, times_clicked):
-        return times_clicked
+    def __call__(self, count_in_history):
+        return count_in_history
 
 
 def test_a_scorer_gets_numbers_about_each_pair_in_training_and_in_evaluation():
@@ -132,9 +132,9 @@ def test_a_scorer_gets_numbers_about_each_pair_in_training_and_in_evaluation():
         counts = (
             (users.clicks[pairs.users] == pairs.candidates[:, None]) & users.mask[pairs.users]
         ).sum(axis=1)
-        has_feature = pairs.features["times_clicked"] > 0
-        assert (counts == pairs.features["times_clicked"])[has_feature].all()
-    assert any(pairs.features["times_clicked"].any() for pairs in batch.pairs)
+        has_feature = pairs.features["count_in_history"] > 0
+        assert (counts == pairs.features["count_in_history"])[has_feature].all()
+    assert any(pairs.features["count_in_history"].any() for pairs in batch.pairs)
 
 
 @pytest.mark.parametrize("name", ["tanr", "miner"])

@@ -62,6 +62,16 @@ def test_what_release_0_2_derived_follows_a_new_model():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("release_0_2")
+def test_overlap_with_a_run_of_release_0_2_is_found_while_its_data_is_in_place():
+    part = shutil.copytree("data/train", "part")
+    lines = Path(part, "behaviors.tsv").read_text().splitlines(keepends=True)
+    Path(part, "behaviors.tsv").write_text("".join(lines[::2]))
+    (overlap,) = nnr_jax.evaluate("runs/nrms", part, quiet=True).overlaps
+    assert "also training impressions" in overlap
+
+
+@pytest.mark.slow
 @pytest.mark.usefixtures("release_0_2", "keeping_compiled_steps")
 def test_a_study_of_release_0_2_is_done_reports_and_extends():
     before = pd.read_csv("study/results.csv")

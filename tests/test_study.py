@@ -163,6 +163,8 @@ def test_a_finished_study_stays_finished_where_auto_means_another_precision(
     monkeypatch.setattr("nnr_jax.runs.config.resolving.best_precision", lambda: "bf16")
     status, printed, _ = study(tiny_study())
     assert (status, "4 cells are done" in printed) == (0, True)
+    assert study(tiny_study(base={"precision": "fp32"}))[0] == 0
+    assert "'fp32' there and 'bf16' here" in study(tiny_study(base={"precision": "bf16"}))[2]
     assert results(copy).equals(results(finished))
 
 

@@ -18,7 +18,7 @@ def count_among(history: Ragged, candidates: Ragged) -> np.ndarray:
 
 
 # Each takes a log's histories and candidates, and gives a number for each candidate.
-PAIR_FEATURES: dict[str, Callable[[Ragged, Ragged], np.ndarray]] = {"times_clicked": count_among}
+PAIR_FEATURES: dict[str, Callable[[Ragged, Ragged], np.ndarray]] = {"count_in_history": count_among}
 
 
 def pair_features(names: Iterable[str], history: Ragged, candidates: Ragged) -> dict[str, Ragged]:

@@ -11,7 +11,7 @@ from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.encoding import encode_log
 from nnr_jax.data.location import existing, on_disk
 from nnr_jax.data.log import Log
-from nnr_jax.data.overlap import describe_overlap
+from nnr_jax.data.overlap import SeenLog, describe_overlap
 from nnr_jax.data.split import describe_gaps, for_evaluation, span
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.evaluation import submission
@@ -19,7 +19,7 @@ from nnr_jax.evaluation.results import Results
 from nnr_jax.files import write_json
 from nnr_jax.runs.inputs import input_files
 from nnr_jax.runs.outputs import checked_output
-from nnr_jax.runs.provenance import load_seen
+from nnr_jax.runs.provenance import load_seen, seen_logs
 from nnr_jax.runs.trained import ALL_SEEDS, CustomParts, TrainedModel, measure_seeds
 from nnr_jax.runs.workdir import SEEN, PathLike
 from nnr_jax.training.memory import explaining_memory_errors
@@ -138,14 +138,21 @@ def _encode(run: TrainedModel, log: Log, word_vectors: PathLike | None) -> Encod
 
 
 def _overlaps(run: TrainedModel, log: Log, data: PathLike | Data) -> list[str]:
-    if seen := load_seen(run.workdir.path / SEEN):
+    if seen := load_seen(run.workdir.path / SEEN) or _seen_in_own_data(run):
         return list(filter(None, [describe_overlap("test", log, seen)]))
-    # A workdir of format 1 knows only its files' hashes.
-    is_same = (
-        not isinstance(data, Data)
-        and readers.fingerprints(_path_of(data)) in run.workdir.fingerprints()["train"]
-    )
-    return ["the run was trained on this data"] if is_same else []
+    trained_on = run.workdir.fingerprints()["train"]
+    if not isinstance(data, Data) and readers.fingerprints(_path_of(data)) in trained_on:
+        return ["the run was trained on this data"]
+    return []
+
+
+def _seen_in_own_data(run: TrainedModel) -> dict[str, SeenLog]:
+    """A workdir of format 1 has no record of its impressions, but its files may be in place."""
+    with contextlib.suppress(InputError), notes.showing(False):
+        own = Data.find(run.experiment.settings.section("data"))
+        if own.fingerprints["train"] == run.workdir.fingerprints()["train"]:
+            return seen_logs(own.logs(run.experiment.parsing))
+    return {}
 
 
 def _inputs(

@@ -47,11 +47,25 @@ def describe_word_vectors(settings: Settings, fingerprints: Mapping[str, Any]) -
     return " and ".join([*sources, f"{Path(named).name} (SHA-256 {fingerprint[:8]})"])
 
 
+def provenance_of_format_1(settings: Settings, fingerprints: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that results of format 1 lack, as far as the files' hashes can tell."""
+    is_same = "valid" in fingerprints and fingerprints["valid"] == fingerprints.get("test")
+    return {
+        "word_vectors": describe_word_vectors(settings, fingerprints),
+        "overlaps": ["the test impressions are also the validation impressions"] if is_same else [],
+    }
+
+
+def seen_logs(logs: Mapping[str, Log]) -> dict[str, SeenLog]:
+    """What a run remembers of its training and validation logs."""
+    return {split: SeenLog.of(logs[split]) for split in SEEN_SPLITS}
+
+
 def save_seen(path: Path, logs: Mapping[str, Log]) -> None:
     """Stores a hash of each training and validation impression, for `evaluate` to look for."""
     if path.exists():
         return
-    seen = {split: SeenLog.of(logs[split]) for split in SEEN_SPLITS}
+    seen = seen_logs(logs)
     arrays: dict = {
         f"{split}.{name}": value for split, log in seen.items() for name, value in vars(log).items()
     }

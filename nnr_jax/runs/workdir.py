@@ -17,7 +17,7 @@ from nnr_jax.evaluation.results import Results
 from nnr_jax.files import PARTIAL, read_json, reading, replacing, user_path, write_json
 from nnr_jax.runs.config.migration import stored_settings
 from nnr_jax.runs.config.settings import Settings
-from nnr_jax.runs.provenance import describe_word_vectors
+from nnr_jax.runs.provenance import provenance_of_format_1
 from nnr_jax.training.checkpoints import HISTORY, Checkpoints
 
 FORMAT_VERSION = 2
@@ -83,9 +83,9 @@ class Workdir:
     def results(self) -> Results:
         with reading(self._file(RESULTS)):
             stored = self._read(RESULTS)
-            if "word_vectors" not in stored:  # format 1
-                stored["word_vectors"] = describe_word_vectors(self.settings(), self.fingerprints())
-            return Results.from_json({"overlaps": [], **stored})
+            if "word_vectors" not in stored:
+                stored |= provenance_of_format_1(self.settings(), self.fingerprints())
+            return Results.from_json(stored)
 
     def checkpoints(self) -> Checkpoints:
         results = self.results() if self.has(RESULTS) else None

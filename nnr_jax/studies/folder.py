@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from nnr_jax.errors import InputError
 from nnr_jax.files import read_json, reading, user_path, write_json
+from nnr_jax.runs.config.checks import DERIVED_DEFAULTS
 from nnr_jax.runs.config.config import asked_values, flatten
 from nnr_jax.runs.config.custom import with_parts_as_text
 from nnr_jax.runs.config.loading import load_config
@@ -30,6 +31,9 @@ from nnr_jax.runs.workdir import (
     require_known_format,
 )
 from nnr_jax.studies.plan import PlannedCell
+
+# Where a study leaves these open, new cells take them from those that it has.
+ALIKE_IN_ALL_CELLS: tuple[str, ...] = ("precision", *DERIVED_DEFAULTS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,12 +94,13 @@ class StudyFolder:
             raise InputError(
                 f"{self.path} holds files that are not a study's; give another --workdir"
             )
-        asked = {
-            key: value
-            for key, value in _as_text(base).items()
-            if (key, value) != ("precision", "auto")
-        }
-        differences = list(setting_differences(self.base(), asked))
+        asked, stored_base = _as_text(base), self.base()
+        for key in ALIKE_IN_ALL_CELLS:
+            if asked[key] is None or (key, asked[key]) == ("precision", "auto"):
+                del asked[key]
+            elif stored_base[key] in (None, "auto") and (first := self.first_run()):
+                stored_base[key] = first[key]
+        differences = list(setting_differences(stored_base, asked))
         if (stored := self.fingerprints()) and fingerprints:
             differences += data_differences(stored, fingerprints)
         if differences:

@@ -16,7 +16,6 @@ from nnr_jax.errors import InputError
 from nnr_jax.evaluation import evaluator
 from nnr_jax.evaluation.results import mean_and_spread
 from nnr_jax.files import PARTIAL
-from nnr_jax.runs.config.checks import DERIVED_DEFAULTS
 from nnr_jax.runs.config.language import FINGERPRINT, POOLING
 from nnr_jax.runs.config.loading import ConfigLike, load_config
 from nnr_jax.runs.experiment import Experiment, parse_options, step_identity
@@ -26,14 +25,11 @@ from nnr_jax.runs.run import Scratch
 from nnr_jax.runs.train import train_together
 from nnr_jax.runs.workdir import PathLike
 from nnr_jax.studies.describing import asked_in_vain, describe_pace, describe_plan
-from nnr_jax.studies.folder import CellFile, StudyFolder
+from nnr_jax.studies.folder import ALIKE_IN_ALL_CELLS, CellFile, StudyFolder
 from nnr_jax.studies.plan import PlannedCell, plan
 from nnr_jax.studies.reporting.report import Report
 from nnr_jax.studies.sweep import final_run, known_runs, sweep_scores, trial_runs
 from nnr_jax.training import checkpoints, hosts, replicas
-
-# Where a study leaves these open, new cells take them from those that it has.
-ALIKE_IN_ALL_CELLS = ("precision", *DERIVED_DEFAULTS)
 
 
 def study(
