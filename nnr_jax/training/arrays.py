@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nnr_jax.errors import InputError
+from nnr_jax.training import hosts
 
 # Orbax numbers its operations across the process, so a save fails beside another thread's.
 _ONE_AT_A_TIME = threading.Lock()
@@ -40,10 +42,16 @@ def _plainly_named(root: Path) -> Iterator[Path]:
     if not any(_SPECIAL.search(part) for part in root.parts[1:]):
         yield root
         return
-    with tempfile.TemporaryDirectory(prefix="nnr-jax-") as scratch:
-        link = Path(scratch, "checkpoints")
-        link.symlink_to(root, target_is_directory=True)
-        yield link
+    # Orbax requires the same path of every process, so each host makes the first one's link.
+    scratch = Path(hosts.on_main_process(lambda: tempfile.mkdtemp(prefix="nnr-jax-")))
+    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        with contextlib.suppress(FileExistsError):
+            (scratch / root.name).symlink_to(root, target_is_directory=True)
+        yield scratch / root.name
+        hosts.wait_for_all()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)  # This does not follow the link.
 
 
 def _orbax() -> Any:

@@ -64,6 +64,11 @@ def on_main_process(action: Callable[[], Value]) -> Value:
     return outcome["result"]
 
 
+def wait_for_all() -> None:
+    """Returns once every process has called it."""
+    highest(0)
+
+
 def highest(number: int) -> int:
     """The highest of the numbers that the processes give."""
     if jax.process_count() == 1:
