@@ -158,5 +158,5 @@ def test_the_tour_ends_with_an_interval(tmp_path):
     )
     shown = [output.get("data", {}) for cell in tour.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in data for data in shown) == 2
-    assert re.search(r"\r.{20} epoch \d/3  loss", printed)
+    assert re.search(r"\r.{12} epoch \d/3  loss", printed)
     assert re.fullmatch(r"[+-]0\.\d+ \[[+-]0\.\d+, [+-]0\.\d+\]: \w+", shown[-1]["text/plain"])

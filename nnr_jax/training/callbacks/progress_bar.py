@@ -1,6 +1,7 @@
 """Shows training as it goes: a line for each epoch, and a bar with the loss and the time left."""
 
 import datetime
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -31,11 +32,14 @@ class ProgressCallback(Callback):
         self._last_line = time.monotonic()
         self._total = self._steps_left()
         is_watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+        size = shutil.get_terminal_size((120, 24))  # Notebooks and some terminals report none.
         self._bar = tqdm(
             total=self._total,
             desc="compiling",
-            bar_format="{bar:20} {desc}",
+            bar_format="{bar:12} {desc}",
             file=sys.stdout,
+            ncols=size.columns - 1,
+            nrows=size.lines,
             leave=False,
             miniters=1,
             mininterval=SECONDS_BETWEEN_FRAMES,
