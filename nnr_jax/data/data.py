@@ -14,7 +14,7 @@ from nnr_jax import notes
 from nnr_jax.data.download import mind_release
 from nnr_jax.data.location import existing, fingerprint, on_disk
 from nnr_jax.data.log import Log
-from nnr_jax.data.overlap import SeenLog, describe_overlap
+from nnr_jax.data.overlap import SEEN_SPLITS, SeenLog, describe_overlap
 from nnr_jax.data.places import AUTO, LogFiles, find_files
 from nnr_jax.data.readers import ParseOptions
 from nnr_jax.data.readers.frames import LogFrames
@@ -33,6 +33,7 @@ PLACES = tuple(_UNSET_PLACES)
 class _Parsed(NamedTuple):
     logs: dict[str, Log]
     mind_release: str | None
+    seen: dict[str, SeenLog]
     overlaps: dict[str, str]
 
 
@@ -64,8 +65,6 @@ class Data:
     @classmethod
     def find(cls, settings: Mapping[str, Any]) -> "Data":
         """The data that a config's `data` section names. Its logs are not parsed yet."""
-        if isinstance(settings.get("train"), Data):
-            return settings["train"]
         places = _UNSET_PLACES | dict(settings)
         if places["train"]:
             places["synthetic"] = None
@@ -104,7 +103,7 @@ class Data:
         drops = options.drop_missing or self.drops_missing
         return self._given.read_last(dataclasses.replace(options, drop_missing=drops), need_labels)
 
-    def articles(self, options: ParseOptions | None = None) -> Log:
+    def articles(self) -> Log:
         """Every article, mentioned or not. Where two logs differ on an id, the later one counts."""
         self.require_unchanged()
         log = self._given.articles()
@@ -113,6 +112,10 @@ class Data:
     def mind_release(self, options: ParseOptions) -> str | None:
         """The release of MIND whose sizes the logs have exactly, if any."""
         return self._parse(options).mind_release
+
+    def seen(self, options: ParseOptions) -> dict[str, SeenLog]:
+        """What a run remembers of its training and validation logs."""
+        return self._parse(options).seen
 
     def overlaps(self, options: ParseOptions) -> dict[str, str]:
         """For each split whose figures may be too good, a sentence that says why."""
@@ -134,7 +137,9 @@ class Data:
             self.require_unchanged()
             given = self._given.read(options)
             logs = split(given, options.holdout)
-            self._parsed[options] = _Parsed(logs, _release_of(given), _overlaps_of(logs))
+            seen = {name: SeenLog.of(logs[name]) for name in SEEN_SPLITS}
+            overlaps = _overlaps_of(logs, seen)
+            self._parsed[options] = _Parsed(logs, _release_of(given), seen, overlaps)
         return self._parsed[options]
 
     def __repr__(self) -> str:
@@ -157,8 +162,7 @@ def _release_of(given: Mapping[str, list[Log]]) -> str | None:
     return mind_release(with_history)
 
 
-def _overlaps_of(logs: Mapping[str, Log]) -> dict[str, str]:
-    seen = {name: SeenLog.of(logs[name]) for name in ("train", "valid")}
+def _overlaps_of(logs: Mapping[str, Log], seen: Mapping[str, SeenLog]) -> dict[str, str]:
     overlaps = {}
     for name in ("valid", "test"):
         if name in logs and (overlap := describe_overlap(name, logs[name], seen)):

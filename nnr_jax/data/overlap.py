@@ -10,6 +10,8 @@ from nnr_jax.data.leaks import describe_leaking_histories
 from nnr_jax.data.log import Log
 
 SPLIT_NAMES = {"train": "training", "valid": "validation", "test": "test"}
+# The splits that have a say in a run's weights.
+SEEN_SPLITS = ("train", "valid")
 CANDIDATES_PER_BLOCK = 1 << 22
 
 

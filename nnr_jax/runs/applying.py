@@ -19,7 +19,7 @@ from nnr_jax.evaluation.results import Results
 from nnr_jax.files import write_json
 from nnr_jax.runs.inputs import input_files
 from nnr_jax.runs.outputs import checked_output
-from nnr_jax.runs.provenance import load_seen, seen_logs
+from nnr_jax.runs.provenance import load_seen
 from nnr_jax.runs.trained import ALL_SEEDS, CustomParts, TrainedModel, measure_seeds
 from nnr_jax.runs.workdir import SEEN, PathLike
 from nnr_jax.training.memory import explaining_memory_errors
@@ -118,8 +118,7 @@ def _read(
     run: TrainedModel, data: PathLike | Data, *, drop_missing: bool, need_labels: bool
 ) -> Log:
     options = run.experiment.parsing
-    drops = drop_missing or options.drop_missing or (isinstance(data, Data) and data.drops_missing)
-    options = dataclasses.replace(options, drop_missing=drops)
+    options = dataclasses.replace(options, drop_missing=drop_missing or options.drop_missing)
     if isinstance(data, Data):
         return data.given(options, need_labels=need_labels)
     return readers.read_log(_path_of(data), options, need_labels=need_labels)
@@ -151,7 +150,7 @@ def _seen_in_own_data(run: TrainedModel) -> dict[str, SeenLog]:
     with contextlib.suppress(InputError), notes.showing(False):
         own = Data.find(run.experiment.settings.section("data"))
         if own.fingerprints["train"] == run.workdir.fingerprints()["train"]:
-            return seen_logs(own.logs(run.experiment.parsing))
+            return own.seen(run.experiment.parsing)
     return {}
 
 

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 from nnr_jax.batching.catalogue import Grouping
 from nnr_jax.batching.training import Sampler
+from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.fields import PIECES, Fields
 from nnr_jax.data.readers import ParseOptions
 from nnr_jax.data.vocabulary import Vocabulary
+from nnr_jax.evaluation.evaluator import Evaluator
 from nnr_jax.evaluation.metrics import Metric
 from nnr_jax.models.build import Pretrained, build_recommender, pretrained_rows
 from nnr_jax.models.hashing import is_custom, name_of
@@ -91,6 +93,10 @@ class Experiment:
     def recommender(self, vocabularies: Mapping[str, Vocabulary]) -> Recommender:
         """The Flax module, sized to these vocabularies."""
         return build_recommender(self.parts, vocabularies, DTYPES[self.settings["precision"]])
+
+    def evaluator(self, recommender: Recommender, log: EncodedLog) -> Evaluator:
+        """What measures a recommender's weights on a log, with this experiment's metrics."""
+        return Evaluator(recommender, log, self.grouping, self.metrics, self.settings["top_k"])
 
     def model(
         self, recommender: Recommender, vocabularies: Mapping[str, Vocabulary], sampler: Sampler

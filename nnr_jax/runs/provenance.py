@@ -8,17 +8,13 @@ import numpy as np
 
 from nnr_jax.data.data import AUTO
 from nnr_jax.data.download import GLOVE
-from nnr_jax.data.log import Log
-from nnr_jax.data.overlap import SeenLog
+from nnr_jax.data.overlap import SEEN_SPLITS, SeenLog
 from nnr_jax.evaluation.results import NO_VECTORS
 from nnr_jax.files import reading, replacing
 from nnr_jax.models.hashing import is_custom, name_of
 from nnr_jax.runs.config.custom import MODULES
 from nnr_jax.runs.config.language import NAME
 from nnr_jax.runs.config.settings import Settings
-
-# The splits that have a say in a run's weights.
-SEEN_SPLITS = ("train", "valid")
 
 
 def describe_model(settings: Settings) -> str:
@@ -56,16 +52,10 @@ def provenance_of_format_1(settings: Settings, fingerprints: Mapping[str, Any]) 
     }
 
 
-def seen_logs(logs: Mapping[str, Log]) -> dict[str, SeenLog]:
-    """What a run remembers of its training and validation logs."""
-    return {split: SeenLog.of(logs[split]) for split in SEEN_SPLITS}
-
-
-def save_seen(path: Path, logs: Mapping[str, Log]) -> None:
+def save_seen(path: Path, seen: Mapping[str, SeenLog]) -> None:
     """Stores a hash of each training and validation impression, for `evaluate` to look for."""
     if path.exists():
         return
-    seen = seen_logs(logs)
     arrays: dict = {
         f"{split}.{name}": value for split, log in seen.items() for name, value in vars(log).items()
     }

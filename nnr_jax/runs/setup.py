@@ -50,9 +50,8 @@ class Setup:
         self.experiment, self.data = experiment, data
         self.logs, self.vocabularies = dict(logs), vocabularies
         self.recommender = experiment.recommender(vocabularies)
-        measures = (experiment.grouping, experiment.metrics, experiment.settings["top_k"])
         self.evaluators = {
-            name: Evaluator(self.recommender, log, *measures) for name, log in logs.items()
+            name: experiment.evaluator(self.recommender, log) for name, log in logs.items()
         }
 
     @classmethod

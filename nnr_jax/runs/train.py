@@ -99,7 +99,7 @@ def _claim(spec: RunSpec, setup: Setup, locks: contextlib.ExitStack) -> None:
     write_json(
         workdir.path / CONTEXT, workdir.context() | report_context(setup, with_baselines=False)
     )
-    provenance.save_seen(workdir.path / SEEN, data.logs(experiment.parsing))
+    provenance.save_seen(workdir.path / SEEN, data.seen(experiment.parsing))
 
 
 def _fit(

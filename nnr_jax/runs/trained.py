@@ -86,14 +86,7 @@ class TrainedModel:
         return survivors if seed == ALL_SEEDS else [int(seed)]
 
     def evaluator(self, log: EncodedLog) -> Evaluator:
-        experiment = self.experiment
-        return Evaluator(
-            self.recommender,
-            log,
-            experiment.grouping,
-            experiment.metrics,
-            experiment.settings["top_k"],
-        )
+        return self.experiment.evaluator(self.recommender, log)
 
     def vector_file(self) -> Path | None:
         """The word vectors that the run trained with, if they are still where they were."""
@@ -118,7 +111,7 @@ class TrainedModel:
         if data is None and "articles" in self.workdir.fingerprints()["train"][0]:
             raise InputError("a workdir holds no articles; give them as `articles`")
         data = data or Data.find(self.experiment.settings.section("data") | {"word_vectors": None})
-        return data.articles(self.experiment.parsing)
+        return data.articles()
 
 
 def best_params(checkpoints: Checkpoints, results: Results, seed: int) -> Params:

@@ -85,8 +85,9 @@ def test_each_file_is_hashed_once(cache, tmp_path, settled, monkeypatch):
     counts, hash_file = collections.Counter(), location._hash
     monkeypatch.setattr(location, "_hash", lambda path: counts.update([path]) or hash_file(path))
     data = Data.find({"train": tmp_path / "data/train", "test": tmp_path / "data/test"})
-    for use in (data.logs, data.given, data.articles):
+    for use in (data.logs, data.given):
         use(ParseOptions())
+    data.articles()
     assert {counts[path] for path in (tmp_path / "data").rglob("*.tsv")} == {1}
 
 
