@@ -9,9 +9,12 @@ nav:
       - configs.md
       - runs.md
       - studies.md
+      - reports.md
       - python.md
+      - recommending.md
   - Extending:
       - changing_a_model.md
+      - training.md
       - extending.md
       - adding_a_model.md
       - adding_a_dataset.md

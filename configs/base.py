@@ -23,9 +23,12 @@ def get_config() -> Config:
     data.valid = placeholder(str)  # the last day of `train`
     data.test = placeholder(str)
     data.word_vectors = "auto"  # downloaded GloVe, or the synthetic data's own
+    data.article_vectors = placeholder(str)  # a file of embeddings, read as the view "vectors"
+    data.article_vectors_fingerprint = placeholder(str)  # filled in from that file
     data.synthetic = placeholder(str)  # a size of the built-in data, used while `train` is unset
     data.dataset = "mind-small"  # the download to use while `train` and `synthetic` are unset
     data.drop_missing = False
+    data.fraction = 1.0  # of the training impressions
     data.set_derived("holdout", "auto")  # how `valid` is cut from `train`
     data.set_derived("split_unspaced", True)  # splits scripts without spaces, such as Chinese
     data.set_derived("fold_case", True)  # "rain" may take the vector of "Rain"
@@ -54,13 +57,20 @@ def get_config() -> Config:
     train.set_derived("batch_size", RECIPES[config.model].batch_size)  # each model's own
     train.learning_rate = 1e-4
     train.negatives = 4
+    train.negatives_from = FieldReference("impression", object)  # "catalogue", "recent", a function
+    train.recent_impressions = 1000  # how far "recent" looks back
+    train.init_from = placeholder(object)  # a run or its workdir
+    train.init_from_fingerprint = placeholder(str)  # filled in from that run
+    train.step = placeholder(object)  # a function in place of nnr_jax.step
+    train.callbacks = ()  # functions, called after each validation
     train.optimizer = FieldReference("adam", object)  # or any of optax's
     train.weight_decay = placeholder(float)  # 0.01 for adamw
     train.schedule = "constant"
     train.warmup_steps = 0
     train.clip_norm = placeholder(float)
     train.user_updates = "dense"
-    train.select_by = "auc"
+    train.select_by = "auc"  # any metric, or "loss"
+    train.validate_every = placeholder(int)  # steps, beside each epoch's end
     train.validate_untrained = False  # as epoch 0, which may then be chosen
     train.patience = placeholder(int)
     train.seeds_at_once = placeholder(int)  # as many as fit in memory

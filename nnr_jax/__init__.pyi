@@ -11,20 +11,22 @@ from .models.layers import Convolution, Gru
 from .runs.applying import evaluate, predict
 from .runs.config.loading import load_config
 from .runs.contract import check
-from .runs.explanation import Explanation
 from .runs.inputs import load_data
 from .runs.pure import encode_news, encode_users, score
-from .runs.ranker import Ranker
 from .runs.resuming import default_workdir
 from .runs.run import Run, load_run
+from .runs.serving.explanation import Explanation
+from .runs.serving.export import export
+from .runs.serving.ranker import Ranker
 from .runs.setup import Setup, prepare
 from .runs.train import train
 from .studies.compare import compare
 from .studies.reporting.report import Report, report
 from .studies.run import plan_study, study
 from .studies.statistics import Difference
+from .training.callbacks.events import Event
 from .training.hosts import join_hosts
-from .training.step import init, loss, step
+from .training.step import apply_gradients, init, loss, step
 
 __version__: str
 
@@ -33,6 +35,7 @@ __all__ = [
     "Convolution",
     "Data",
     "Difference",
+    "Event",
     "Explanation",
     "Gru",
     "InputError",
@@ -47,6 +50,7 @@ __all__ = [
     "SelfAttention",
     "Setup",
     "UserEncoder",
+    "apply_gradients",
     "check",
     "compare",
     "default_workdir",
@@ -54,6 +58,7 @@ __all__ = [
     "encode_news",
     "encode_users",
     "evaluate",
+    "export",
     "from_frames",
     "generate_data",
     "init",

@@ -80,16 +80,21 @@ def _parser() -> Parser:
     report = subcommands.add_parser("report", help="write tables, comparisons and plots")
     report.add_argument("--workdir", required=True, help="a run, a study, or a folder of them")
     report.add_argument("--out", help="the folder for the files (default: the workdir)")
+    report.add_argument("--baseline", help="the name of the row to compare the others with")
+    report.add_argument("--config", dest="study", help="a study's config file, for its own slices")
     report.set_defaults(command=commands.report_command)
 
-    applying = Parser(add_help=False)
-    applying.add_argument("--workdir", required=True, help="a finished run's folder")
-    applying.add_argument("--data", required=True, help="a folder or zip of MIND or EB-NeRD")
-    applying.add_argument("--word_vectors", help="the run's vector file, if it has moved")
-    applying.add_argument("--language_model", help="the run's language model, if it has moved")
-    applying.add_argument(
+    trained = Parser(add_help=False)
+    trained.add_argument("--workdir", required=True, help="a finished run's folder")
+    trained.add_argument("--article_vectors", help="the run's file if it has moved, or a newer one")
+    trained.add_argument("--language_model", help="the run's language model, if it has moved")
+    trained.add_argument(
         "--config", dest="parts", help="the run's config file, if it has custom parts or a reader"
     )
+
+    applying = Parser(add_help=False, parents=[trained])
+    applying.add_argument("--data", required=True, help="a folder or zip of MIND or EB-NeRD")
+    applying.add_argument("--word_vectors", help="the run's vector file, if it has moved")
     applying.add_argument("--drop_missing", action="store_true", help="skip unknown article ids")
 
     evaluate = subcommands.add_parser("evaluate", parents=[applying], help="test a run on a log")
@@ -100,6 +105,14 @@ def _parser() -> Parser:
     predict.add_argument("--out", required=True, help="a submission (.zip, .txt) or scores (.csv)")
     predict.add_argument("--seed", help="a seed, or all (default: the one that validated best)")
     predict.set_defaults(command=commands.predict_command)
+
+    export = subcommands.add_parser(
+        "export", parents=[trained], help="write article vectors, and encoders that JAX can run"
+    )
+    export.add_argument("--out", required=True, help="a new folder")
+    export.add_argument("--articles", help="a log's folder or zip (default: the run's own data)")
+    export.add_argument("--seed", help="a seed (default: the one that validated best)")
+    export.set_defaults(command=commands.export_command)
 
     download = subcommands.add_parser("download", help="fetch MIND or GloVe into the cache")
     download.add_argument("source", help="mind-small, mind-large or glove")

@@ -24,7 +24,9 @@ def study_command(arguments: argparse.Namespace) -> int:
 
 def report_command(arguments: argparse.Namespace) -> int:
     out = arguments.out or arguments.workdir
-    print(f"{nnr_jax.report(arguments.workdir, out)!r}\n\nWrote {Path(out, 'report.html')}")
+    slices = nnr_jax.load_config(arguments.study).get("slices", ()) if arguments.study else ()
+    report = nnr_jax.report(arguments.workdir, out, baseline=arguments.baseline, slices=slices)
+    print(f"{report!r}\n\nWrote {Path(out, 'report.html')}")
     return 0
 
 
@@ -37,6 +39,12 @@ def evaluate_command(arguments: argparse.Namespace) -> int:
 def predict_command(arguments: argparse.Namespace) -> int:
     paths = (arguments.workdir, arguments.data, arguments.out)
     nnr_jax.predict(*paths, seed=arguments.seed, **_reading_options(arguments))
+    return 0
+
+
+def export_command(arguments: argparse.Namespace) -> int:
+    options = {"seed": arguments.seed, "articles": arguments.articles, **_run_options(arguments)}
+    nnr_jax.export(arguments.workdir, arguments.out, **options)
     return 0
 
 
@@ -73,9 +81,13 @@ def _config_and_workdir(arguments: argparse.Namespace) -> tuple[Any, str | Path]
 
 
 def _reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    own = {"word_vectors": arguments.word_vectors, "drop_missing": arguments.drop_missing}
+    return own | _run_options(arguments)
+
+
+def _run_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
-        "word_vectors": arguments.word_vectors,
+        "article_vectors": arguments.article_vectors,
         "language_model": arguments.language_model,
-        "drop_missing": arguments.drop_missing,
         "parts": arguments.parts or (),
     }

@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 
+import chex
 import jax
 import numpy as np
+import pandas as pd
 from mind_files import TINY, as_lists
 
 import nnr_jax
 from nnr_jax import load_config, notes
 from nnr_jax.batching.evaluation import Chunks
+from nnr_jax.batching.negatives import Sampling
 from nnr_jax.batching.training import Sampler
 from nnr_jax.data import synthetic
 from nnr_jax.data.encoding import encode_splits
@@ -53,6 +56,19 @@ def tiny_data(spec=TINY):
     return nnr_jax.load_data(tiny_config(spec=spec), quiet=True)
 
 
+@functools.cache
+def tiny_vectors(spec=TINY):
+    """A file with a vector for each article, which tells its category."""
+    articles = tiny_data(spec).articles().articles
+    codes, categories = pd.factorize(articles["category"])
+    random, path = np.random.default_rng(0), synthetic.cached(spec).with_suffix(".npz")
+    vectors = random.normal(size=(len(categories), 6))[codes] + random.normal(
+        0, 0.1, (len(codes), 6)
+    )
+    np.savez(path, ids=articles["id"].to_numpy(str), vectors=vectors)
+    return path
+
+
 class Rig:
     """A run's objects, built as `train` builds them."""
 
@@ -91,7 +107,7 @@ class Rig:
 
     def sampler(self, log=None, batch_size=None):
         return Sampler(
-            log or self.log, self.grouping, batch_size or self.config.train.batch_size, 4
+            log or self.log, self.grouping, batch_size or self.config.train.batch_size, Sampling(4)
         )
 
     def scores(self, log, params=None, **grouping):
@@ -193,3 +209,11 @@ def tiny_study(overrides=(), base=()):
 def config_file(path, config):
     path.write_text(f"def get_config():\n    return {asked(config)!r}\n")
     return path
+
+
+def assert_same_run(run, other):
+    """Two runs have the same history, but for its times, and the same results and weights."""
+    times = ["train_seconds", "compile_seconds", "replicas"]
+    pd.testing.assert_frame_equal(*(own.history.drop(columns=times) for own in (run, other)))
+    assert run.to_json() == other.to_json()
+    chex.assert_trees_all_equal(run.ranker().params, other.ranker().params)

@@ -6,8 +6,8 @@ from mind_files import as_lists
 from nnr_jax.batching import evaluation
 from nnr_jax.batching.batch import shape_of
 from nnr_jax.batching.catalogue import LengthGroups
+from nnr_jax.batching.negatives import sample_negatives
 from nnr_jax.batching.shapes import BucketShapes, fill
-from nnr_jax.batching.training import sample_negatives
 
 
 @pytest.fixture(scope="module")

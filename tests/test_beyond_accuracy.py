@@ -69,7 +69,7 @@ def test_they_reach_results_comparisons_and_reports():
     assert run.frame("valid")["diversity@3"].tolist() == pytest.approx(by_epoch.tolist())
     assert nnr_jax.compare(run, run, metric="novelty@3").verdict == "equivalent"
     tables = nnr_jax.report(run).tables
-    assert tables["beyond_accuracy"].groups[:4] == names
-    assert "diversity@3" not in tables["results"].groups
+    assert [column.title for column in tables["beyond_accuracy"].columns[1:5]] == names
+    assert "diversity@3" not in repr(tables["results"].columns)
     rows = {row[0]: row[3] for row in tables["beyond_accuracy"].rows}
     assert float(rows["Category match"]) > float(rows["Random"])

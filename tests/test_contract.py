@@ -7,7 +7,16 @@ import chex
 import jax
 import numpy as np
 import pytest
-from helpers import ONE_GROUP, Rig, first, ragged, take, with_columns, with_four_non_clicks
+from helpers import (
+    ONE_GROUP,
+    Rig,
+    first,
+    ragged,
+    take,
+    tiny_vectors,
+    with_columns,
+    with_four_non_clicks,
+)
 from mind_files import as_lists
 from plain import plain_loss, plain_scores
 from tiny_bert import tiny_bert
@@ -48,7 +57,8 @@ class Case(Rig):
         if tuned is not None:
             self.settings["language_model.name"] = tiny_bert()
             self.settings["language_model.tuned_layers"] = tuned
-        super().__init__(self.settings | {"news.views": VIEWS, "user.dropout": 0.2})
+        every_view = {"news.views": VIEWS, "data.article_vectors": tiny_vectors()}
+        super().__init__(self.settings | every_view | {"user.dropout": 0.2})
         self.name, self.early = name, fusion == "early"
         log = take(with_four_non_clicks(self.log), range(12))
         fields = {name: ids.copy() for name, ids in log.articles.fields.items()}

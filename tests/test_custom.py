@@ -55,7 +55,7 @@ def test_every_kind_of_part_trains_in_mixed_precision_over_vmapped_seeds(run):
     assert set(run.history["replicas"]) == {2}
     by_seed = run.by_impression().groupby("seed")["top_is_click"].mean()
     assert run.frame("test")["top_is_click"].tolist() == pytest.approx(by_seed.tolist())
-    assert "top_is_click" in repr(nnr_jax.report(run).tables["results"].groups)
+    assert "top_is_click" in repr(nnr_jax.report(run).tables["results"].columns)
 
 
 def test_a_saved_run_loads_and_resumes_with_its_parts_and_only_with_those(run, tmp_path):

@@ -12,6 +12,7 @@ from mind_files import TINY, as_lists, behavior_row, news_row, write_folder
 
 import nnr_jax
 from nnr_jax.batching.catalogue import Grouping
+from nnr_jax.batching.negatives import Sampling
 from nnr_jax.batching.training import Sampler
 from nnr_jax.data import synthetic
 from nnr_jax.data.fields import Fields
@@ -82,7 +83,7 @@ def test_a_log_in_ebnerds_format_gives_the_same_run_and_its_own_submission(tmp_p
 )
 def test_the_small_size_has_mindsmalls_batches_within_a_tenth(size, expected, small_log):
     lengths = (small_log.articles.fields["title"] > 0).sum(axis=1)
-    draws = Sampler(small_log, Grouping((), (), 50), size, negatives=4).draws(0, 1)
+    draws = Sampler(small_log, Grouping((), (), 50), size, Sampling(4)).draws(0, 1)
     counts = [
         (users.mask.sum() + len(pairs.users), len(articles), lengths[articles].sum())
         for ((articles,), _, (users,), (pairs,)), _ in itertools.islice(draws, 100)

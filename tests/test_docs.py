@@ -53,6 +53,9 @@ def tiny(tmp_path, monkeypatch, keeping_compiled_steps):
         monkeypatch.setitem(synthetic.SIZES, size, TINY)
     monkeypatch.setenv("NNR_JAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "wandb"))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     root = synthetic.cached(TINY)
     for source in DATASETS.values():
         for role in source.files:
@@ -100,9 +103,17 @@ def test_the_python_works(page, tiny, command):
     if "get_config" in names:
         assert command("train", "--config=example.py")[0] == 0
     else:
-        made = (nnr_jax.Results, nnr_jax.Data, nnr_jax.Difference)
+        made = (nnr_jax.Results, nnr_jax.Data, nnr_jax.Difference, nnr_jax.Report)
         assert any(isinstance(value, made) for value in names.values())
         assert all(value.survivors for value in names.values() if isinstance(value, nnr_jax.Run))
+    if page.stem == "training":
+        assert {trial.state.name for trial in names["search"].trials} == {"COMPLETE", "PRUNED"}
+        (logged,) = Path("wandb").glob("offline-run-*/*.wandb")
+        assert b"seed 1/ndcg@5" in logged.read_bytes()
+    if page.stem == "recommending":
+        expected = names["top"]["score"]
+        found = names["scores"][names["ranker"].articles.index.get_indexer(expected.index)]
+        assert found.tolist() == pytest.approx(expected.tolist(), abs=1e-5)
 
 
 def test_the_reference_has_every_public_name_and_each_has_a_docstring():

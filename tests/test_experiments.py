@@ -26,6 +26,17 @@ def run(tmp_path, monkeypatch):
     return run_script
 
 
+@pytest.mark.slow
+def test_a_method_of_ones_own(run, tmp_path):
+    config = tiny_config(ONE_GROUP | {"train.epochs": 1, "train.learning_rate": 0.03})
+    report = run("own_method.py", config)["report"]
+    assert report.results.groupby("name", sort=False)["auc"].count().tolist() == [5] * 4
+    assert report.effects["subject"].tolist() == report.results["name"].unique()[1:].tolist()
+    assert report.effects["estimate"].nunique() == 3
+    assert "NRMS + recency" in (tmp_path / "run/tables/results.tex").read_text()
+    assert len((EXPERIMENTS / "own_method.py").read_text().splitlines()) < 60
+
+
 def test_a_single_run(run, capsys):
     auc = run("single_run.py", tiny_config(ONE_GROUP))["results"].splits["test"]["auc"][0]
     header, _, row = capsys.readouterr().out.rpartition("test\n")[2].splitlines()

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import snapshot
+from made_up import made_up, rows
 from mind_files import behavior_row, news_row, read, write_folder
 
 import nnr_jax
 from nnr_jax.data.download import mind_release
 from nnr_jax.evaluation.baselines import baseline_scores
-from nnr_jax.evaluation.metrics import METRICS, PER_IMPRESSION
-from nnr_jax.evaluation.results import NO_VECTORS, Results, with_diverged
 from nnr_jax.files import write_json
-from nnr_jax.runs.config.resolving import resolve
 from nnr_jax.runs.workdir import Workdir
 from nnr_jax.studies import questions
 from nnr_jax.studies.collect import find_runs
@@ -25,42 +23,6 @@ from nnr_jax.studies.statistics import Sample
 from nnr_jax.studies.variants import into_cells
 
 HOSTILE = "=1+1<script>alert(1)</script>|a_b&%$^~{x}\\[*"
-USERS = 200
-
-
-def made_up(path, auc=0.6, diverged=(), context=(), test="same", spread=0.001, **overrides):
-    settings = resolve(nnr_jax.load_config("nrms", {"seeds": (0, 1, 2, 3, 4), **overrides}))
-    random, workdir, seeds = (
-        np.random.default_rng(list(path.name.encode())),
-        Workdir(path),
-        list(settings["seeds"]),
-    )
-    workdir.start(
-        settings, {"data": {"train": [{"news.tsv": "same"}], "test": [{"news.tsv": test}]}}
-    )
-    users = pd.DataFrame(
-        {"user": np.arange(USERS).astype(str), "history_length": np.arange(USERS) % 70}
-    )
-    tables = [
-        users.assign(
-            **dict.fromkeys(PER_IMPRESSION, auc + random.normal(0, spread, USERS)), seed=seed
-        )
-        for seed in seeds
-    ]
-    means = {name: [table["auc"].mean() for table in tables] for name in METRICS}
-    results = Results(
-        seeds, [1] * len(seeds), [], {"valid": means, "test": means}, {}, False, NO_VECTORS, []
-    )
-    workdir.publish(settings, with_diverged(results, diverged), tables)
-    write_json(
-        path / "context.json",
-        {"parameters": {"embeddings": 5, "news": 3, "user": 1}, **dict(context)},
-    )
-    return path
-
-
-def rows(report, table="results"):
-    return {tuple(row[:2]): row[2:] for row in report.tables[table].rows}
 
 
 def test_a_folder_of_runs_answers_the_three_questions(tmp_path):
@@ -107,7 +69,8 @@ def test_runs_that_differ_in_seeds_alone_are_one_cell_and_survivors_are_counted(
     made_up(tmp_path / "a", 0.6, seeds=(0, 1), diverged=[1])
     made_up(tmp_path / "b", 0.7, seeds=(2,))
     report = nnr_jax.report(tmp_path)
-    assert rows(report)["NRMS", "early"][::4] == ["65.0 ± 7.1", "2/3"]
+    assert rows(report)["NRMS",] == ["65.0 ± 7.1"] * 4
+    assert "Seeds: 2/3." in report.tables["results"].caption
     assert report.results["status"].tolist() == ["finished", "diverged", "finished"]
 
 
@@ -153,7 +116,7 @@ def test_other_data_gets_no_published_values(tmp_path):
     assert mind_release({"train": 153_727, "test": 70_938}) == "MINDsmall"
     assert mind_release({"train": 153_726, "test": 70_938}) is None
     made_up(tmp_path / "run", context={"mind_split": None})
-    assert list(rows(nnr_jax.report(tmp_path), "paper")) == [("NRMS", "early")]
+    assert list(rows(nnr_jax.report(tmp_path), "paper")) == [("NRMS",)]
 
 
 def test_unfinished_and_damaged_runs_do_not_stop_a_report(tmp_path, command):
@@ -169,7 +132,7 @@ def test_unfinished_and_damaged_runs_do_not_stop_a_report(tmp_path, command):
 
 def test_a_row_names_an_encoder_that_is_not_its_models(tmp_path):
     made_up(tmp_path, **{"user.encoder": "naml"})
-    assert list(rows(nnr_jax.report(tmp_path))) == [("NRMS (user.encoder=naml)", "early")]
+    assert list(rows(nnr_jax.report(tmp_path))) == [("NRMS (user.encoder=naml)",)]
 
 
 @pytest.mark.parametrize(

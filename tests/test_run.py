@@ -118,7 +118,7 @@ def test_each_seed_stops_early_on_its_own(tmp_path, monkeypatch):
     # Validation alternates between the seeds until seed 0 stops.
     scripted = iter([0.6, 0.6, 0.5, 0.7, 0.8, 0.7])
     monkeypatch.setattr(
-        Evaluator, "measure", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
+        Evaluator, "measure_scores", lambda *_: (dict.fromkeys(METRICS, next(scripted)), None)
     )
     results = train(tmp_path, **{"train.patience": 1, "train.epochs": 9, "data.test": None})
     assert results.best_epochs == [1, 3]
@@ -228,14 +228,14 @@ def test_each_shape_compiles_once(precision, tmp_path, monkeypatch, caplog):
 def test_the_untrained_model_is_an_epoch_that_validation_may_choose(tmp_path, monkeypatch):
     settings = {"train.validate_untrained": True, "train.epochs": 0}
     untrained = train(tmp_path, **settings).frame("test")
-    measure = Evaluator.measure
+    measure = Evaluator.measure_scores
 
-    def worse_when_validating(evaluator, params):
-        summary, table = measure(evaluator, params)
+    def worse_when_validating(evaluator, scores):
+        summary, table = measure(evaluator, scores)
         is_valid = len(table) != TINY.test_impressions
         return summary | {"auc": 0.0} if is_valid else summary, table
 
-    monkeypatch.setattr(Evaluator, "measure", worse_when_validating)
+    monkeypatch.setattr(Evaluator, "measure_scores", worse_when_validating)
     run = train(tmp_path, **settings | {"train.epochs": 2})
     assert run.history["epoch"].tolist() == [0, 1, 2] * 2
     assert (run.best_epochs, run.diverged) == ([0, 0], [])

@@ -183,7 +183,7 @@ def interrupted(tmp_path, monkeypatch):
     assert main(arguments(tmp_path, {"train.epochs": 1})) == 0
     before = nnr_jax.load_run(tmp_path)
     with monkeypatch.context() as patch:
-        on_call(patch, Evaluator, "measure", 4, lambda: os.kill(os.getpid(), signal.SIGINT))
+        on_call(patch, Evaluator, "scores", 4, lambda: os.kill(os.getpid(), signal.SIGINT))
         assert main(arguments(tmp_path, {"train.epochs": 10_000})) == 130
     return before
 
@@ -280,7 +280,7 @@ def test_running_out_of_memory_names_a_setting_with_which_the_run_goes_on(
     command, tmp_path, monkeypatch
 ):
     error = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
-    on_call(monkeypatch, Evaluator, "measure", 3, fail(error))
+    on_call(monkeypatch, Evaluator, "scores", 3, fail(error))
     status, _, errors = command(*arguments(tmp_path))
     assert (status, errors.count("\n")) == (2, 1)
     assert "train.seeds_at_once" in errors

@@ -11,8 +11,10 @@ import numpy as np
 
 from nnr_jax.batching.batch import Batch, distinct, lay_out, pad, shape_of
 from nnr_jax.batching.catalogue import Array, GroupedArticles, Grouping
+from nnr_jax.batching.negatives import Sampling
 from nnr_jax.batching.shapes import BucketShapes, doubled_to_fit, fill
 from nnr_jax.data.encoded import EncodedLog
+from nnr_jax.data.pair_features import pair_features
 from nnr_jax.data.ragged import Ragged
 
 # The shapes are fitted to this many batches.
@@ -53,23 +55,20 @@ class Sampler:
     """
 
     def __init__(
-        self, log: EncodedLog, grouping: Grouping, batch_size: int, negatives: int
+        self, log: EncodedLog, grouping: Grouping, batch_size: int, sampling: Sampling
     ) -> None:
         impressions = log.impressions
         self.articles = GroupedArticles.of(log.articles, grouping.title_edges)
         self.size = len(impressions)
         self.batch_size = min(batch_size, self.size)
         self.steps_per_epoch = -(-self.size // batch_size)
-        self._negatives = negatives
+        self._negatives, self._list_length = sampling.of(log), 1 + sampling.count
         self._grouping = grouping
         self._user_ids, self._times = log.user_ids, impressions.seconds()
         self._history = self.articles.locate(impressions.history)
         self._history_groups = grouping.of_histories(impressions.history)
-        self._candidates, self._features = impressions.candidates.values, log.pair_features
-        # Positions among all the log's candidates, which find their articles and their features.
-        shown = impressions.candidates.with_values(np.arange(len(self._candidates), dtype=np.int32))
-        self._clicked = shown.where(impressions.labels.values)
-        self._ignored = shown.where(~impressions.labels.values)
+        self._features = tuple(log.pair_features)
+        self._clicked = impressions.candidates.where(impressions.labels.values)
         self._most_clicks = np.minimum(self._clicked.lengths.max(), USUAL_MOST_CLICKS)
 
     def epoch(
@@ -136,16 +135,13 @@ class Sampler:
         groups = self._history_groups
         rows = rows[np.argsort(groups.of_row[rows], kind="stable")]
         clicked = self._clicked.take(rows)
-        negatives = sample_negatives(
-            self._ignored.take(rows), self._negatives * clicked.lengths, random
-        )
-        lists = np.column_stack([clicked.values, negatives.reshape(-1, self._negatives)])
-        places = self.articles.place[self._candidates[lists.ravel()]]
-        shown = Ragged.from_lengths(places, lists.shape[1] * clicked.lengths)
+        lists = np.column_stack([clicked.values, self._negatives.draw(rows, clicked, random)])
+        places = self.articles.place[lists.ravel()]
+        shown = Ragged.from_lengths(places, self._list_length * clicked.lengths)
+        history = self._history.take(rows)
+        features = pair_features(self._features, history, shown)
 
-        listed, (history, shown) = distinct(
-            len(self.articles.place), self._history.take(rows), shown
-        )
+        listed, (history, shown) = distinct(len(self.articles.place), history, shown)
         articles = np.searchsorted(listed, self.articles.starts)
         articles = fill(articles, np.arange(len(listed) + 1), capacity.articles)
         load = shown.offsets if self._grouping.candidate_aware else np.arange(len(rows) + 1)
@@ -156,7 +152,7 @@ class Sampler:
             self._times[rows],
             history,
             shown,
-            {name: feature.values[lists.ravel()] for name, feature in self._features.items()},
+            {name: feature.values for name, feature in features.items()},
             zip(users[:-1], users[1:], groups.lengths, strict=True),
             articles if self._grouping.personalised else None,
         )
@@ -168,14 +164,6 @@ class Sampler:
         batch, pairs = pad(draw.batch, shape)
         mask = np.zeros((self.batch_size, most_clicks), bool)
         mask[: len(draw.clicks)] = np.arange(most_clicks) < draw.clicks[:, None]
-        lists = np.zeros((*mask.shape, 1 + self._negatives), np.int32)
-        lists[mask] = pairs.reshape(-1, 1 + self._negatives)
+        lists = np.zeros((*mask.shape, self._list_length), np.int32)
+        lists[mask] = pairs.reshape(-1, self._list_length)
         return TrainingBatch(batch, lists, mask)
-
-
-def sample_negatives(pool: Ragged, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """`counts` values from each row, at random. None repeats before its row is used up."""
-    shuffled = pool.values[np.argsort(pool.owners() + random.random(len(pool.values)))]
-    drawn = Ragged.from_lengths(np.empty(0), counts)
-    rows = drawn.owners()
-    return shuffled[pool.offsets[rows] + drawn.positions() % pool.lengths[rows]]

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.columns import require_column
-from nnr_jax.data.encoded import EncodedArticles, EncodedLog
+from nnr_jax.data.encoded import FIRST_ID, EncodedArticles, EncodedLog
 from nnr_jax.data.fields import (
     CATEGORY_INDEX,
     PIECES,
@@ -70,6 +71,12 @@ def _encode(
             tokens = tokenized.fields[field]
             own, ids = np.split(ids, [len(tokens.values)])
             arrays[field] = tokens.with_values(own).padded(fields.width(field))
+    if (vectors := tokenized.vectors) is not None:
+        # Each article is a token of its own, with a frozen row.
+        frozen[ARTICLE_VECTORS] = _as_wide(
+            log, ARTICLE_VECTORS, vectors, vocabularies[ARTICLE_VECTORS]
+        )
+        arrays[ARTICLE_VECTORS] = FIRST_ID + np.arange(len(vectors), dtype=np.int32)[:, None]
     for name in fields.columns:
         arrays[name] = _column(log, name, vocabularies[column_vocabulary(name)])
     impressions, users = log.impressions, log.impressions.users.dictionary_encode()
@@ -95,8 +102,11 @@ def _column(log: Log, name: str, vocabulary: Vocabulary) -> np.ndarray:
     if name == CATEGORY_INDEX:
         places = pd.Index(vocabulary.trained).get_indexer(log.articles["category"])
         return places.astype(np.int32)[:, None]
-    values, width = require_column(log, name), vocabulary.pretrained.width
-    if values.shape[1] != width:
+    return _as_wide(log, name, require_column(log, name), vocabulary)
+
+
+def _as_wide(log: Log, name: str, values: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    if values.shape[1] != (width := vocabulary.pretrained.width):
         raise InputError(f"{log}: {name!r} must be {width} wide, as it was in training")
     return values
 

@@ -4,11 +4,13 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS, vectors_of
 from nnr_jax.data.encoded import PADDING
 from nnr_jax.data.log import Log
 from nnr_jax.data.ragged import Ragged
@@ -21,6 +23,7 @@ PIECES = "title_pieces"
 CATEGORY_INDEX, ONE_HOT = "category_index", "category_one_hot"
 VOCABULARY_OF = {
     PIECES: PIECES,
+    ARTICLE_VECTORS: ARTICLE_VECTORS,
     "title": "words",
     "abstract": "words",
     "category": "categories",
@@ -31,6 +34,7 @@ VOCABULARY_OF = {
 }
 # These hold one token for each word of the title.
 ALONG_TITLE = ("title", "word_entities", "word_contexts", PIECES)
+ONE_TOKEN = ("category", "subcategory", ARTICLE_VECTORS)
 
 
 def stored_column(name: str) -> str:
@@ -54,10 +58,11 @@ class TitleReader(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class TokenizedLog:
-    """A log, and its articles' fields as lists of tokens."""
+    """A log, its articles' fields as lists of tokens, and their precomputed vectors if needed."""
 
     log: Log
     fields: dict[str, Ragged]
+    vectors: np.ndarray | None = None
 
     def fields_of(self, vocabulary: str) -> list[str]:
         return [name for name in self.fields if VOCABULARY_OF[name] == vocabulary]
@@ -80,7 +85,8 @@ def title_lengths(fields: Mapping[str, Any]) -> tuple[np.ndarray, int]:
 class Fields:
     """What a model reads of a log, and where its texts are cut.
 
-    `names` are the fields that are split into tokens here. A `title_reader` adds `PIECES`.
+    `names` are the fields that are split into tokens here. A `title_reader` adds `PIECES`, and
+    `reads_vectors` adds `ARTICLE_VECTORS`, from the file `article_vectors`.
     """
 
     names: tuple[str, ...]
@@ -94,6 +100,9 @@ class Fields:
     columns: tuple[str, ...] = ()
     pair_features: tuple[str, ...] = ()
     title_reader: TitleReader | None = None
+    reads_vectors: bool = False
+    article_vectors: str | None = None
+    drop_missing: bool = False
 
     def width(self, name: str) -> int:
         """The most tokens that a field keeps."""
@@ -107,7 +116,12 @@ class Fields:
             rows = [row[: self.width(name)] for row in self._tokens(log.articles, name)]
             tokens = np.array(list(itertools.chain.from_iterable(rows)), object)
             fields[name] = Ragged.from_lengths(tokens, np.array([len(row) for row in rows], int))
-        return TokenizedLog(log, fields)
+        return TokenizedLog(log, fields, self.vectors_of(log) if self.reads_vectors else None)
+
+    def vectors_of(self, log: Log) -> np.ndarray:
+        """The precomputed vector of each article."""
+        file = Path(self.article_vectors) if self.article_vectors else None
+        return vectors_of(log, file, self.drop_missing)
 
     def frequent_entities(self, articles: pd.DataFrame) -> set[str]:
         """The entities whose confidence-weighted count earns them a trainable row."""

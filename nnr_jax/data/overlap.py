@@ -28,6 +28,11 @@ class SeenLog:
         times = log.impressions.times
         return cls(impression_keys(log), times.min(), times.max())
 
+    def joined(self, other: "SeenLog") -> "SeenLog":
+        """What is remembered of both logs."""
+        keys = pd.unique(np.concatenate([self.keys, other.keys]))
+        return SeenLog(keys, min(self.first, other.first), max(self.last, other.last))
+
     def __repr__(self) -> str:
         return f"SeenLog({len(self.keys):,} impressions, {self.first} to {self.last})"
 

@@ -77,6 +77,16 @@ def for_training(log: Log) -> Log:
     return kept
 
 
+def share_of(log: Log, fraction: float) -> Log:
+    """A random share of the impressions, chosen by their content. It holds each smaller share."""
+    if fraction == 1:
+        return log
+    ranked = np.argsort(pd.util.hash_array(impression_keys(log)), kind="stable")
+    kept = log.select(np.sort(ranked[: max(1, round(fraction * len(ranked)))]))
+    note(f"training on {len(kept.impressions):,} of the {len(ranked):,} impressions")
+    return kept
+
+
 def for_evaluation(name: str, log: Log) -> Log:
     """Every impression, with only the articles that they mention. Some must be measurable."""
     one_class = ~log.impressions.has_both_classes()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.columns import require_column
 from nnr_jax.data.fields import (
     CATEGORY_INDEX,
@@ -52,6 +53,8 @@ def build_vocabularies(
             )
         else:
             vocabularies[name] = Vocabulary(sorted(tokens))
+    if train.vectors is not None:
+        vocabularies[ARTICLE_VECTORS] = Vocabulary([], Vectors.empty(train.vectors.shape[1]))
     for name in fields.columns:
         if name == CATEGORY_INDEX:
             categories = sorted(set(train.log.articles["category"]))

@@ -21,7 +21,7 @@ class Results:
 
     Attributes:
         seeds: The run's seeds.
-        best_epochs: The epoch that validation chose for each seed.
+        best_epochs: The epoch that validation chose for each seed. Within one, it is a fraction.
         diverged: The seeds whose loss, weights or scores stopped being finite.
         splits: `splits[split][metric]` has a value for each seed, and None if it diverged.
         impressions: For each split, how many impressions were scored and how many left out.
@@ -31,7 +31,7 @@ class Results:
     """
 
     seeds: list[int]
-    best_epochs: list[int | None]
+    best_epochs: list[float | None]
     diverged: list[int]
     splits: dict[str, dict[str, list[float | None]]]
     impressions: dict[str, dict[str, int]]

@@ -13,7 +13,8 @@ from jax.typing import DTypeLike
 
 from nnr_jax.batching.batch import Batch, example_batch
 from nnr_jax.batching.catalogue import Catalogue
-from nnr_jax.data.fields import CATEGORY_INDEX, PIECES, VOCABULARY_OF, column_vocabulary
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
+from nnr_jax.data.fields import CATEGORY_INDEX, ONE_TOKEN, PIECES, VOCABULARY_OF, column_vocabulary
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import InputError
 from nnr_jax.models.embeddings import Table
@@ -54,7 +55,7 @@ def build_recommender(
     for name in sorted({VOCABULARY_OF[field] for field in parts.news.fields}):
         vocabulary = vocabularies[name]
         width = parts.news.category_width if name == "categories" else vocabulary.pretrained.width
-        trained = name != PIECES or bool(vocabulary.trained)
+        trained = name not in (PIECES, ARTICLE_VECTORS) or bool(vocabulary.trained)
         tables[name] = Table(name, vocabulary.size, width, vocabulary.scale(), trained)
     widths = {
         name: vocabularies[column_vocabulary(name)].pretrained.width for name in parts.columns
@@ -123,10 +124,15 @@ def init_params(model: Recommender, key: Array, pretrained: Pretrained) -> Param
         owners = dict(zip(("news_encoder", "user_encoder", "scorer"), model.parts, strict=True))
         owner = owners[next(iter(variables[collection]))]
         raise InputError(f"{owner.description} must not keep {collection}")
-    params = dict(variables["params"])
-    for name, (rows, vectors) in pretrained.tables.items():
-        params["embeddings"][name] = params["embeddings"][name].at[rows].set(vectors)
-    return unflatten_dict(flatten_dict(params) | flatten_dict(pretrained.layers))
+    return with_weights(variables["params"], pretrained)
+
+
+def with_weights(params: Mapping[str, Any], given: Pretrained) -> Params:
+    """The parameters, with these rows and layers in place of their own."""
+    flat = flatten_dict(dict(params)) | flatten_dict(given.layers)
+    for name, (rows, vectors) in given.tables.items():
+        flat["embeddings", name] = flat["embeddings", name].at[rows].set(vectors)
+    return unflatten_dict(flat)
 
 
 @functools.lru_cache(maxsize=64)
@@ -160,7 +166,7 @@ def count_parameters(model: Recommender) -> dict[str, int]:
 def _example(model: Recommender, rows: int, length: int) -> tuple[Catalogue, Batch]:
     """Inputs of zeros, with this many articles and users, and titles and histories this long."""
     fields: dict[str, Any] = {
-        name: np.zeros((rows, 1 if VOCABULARY_OF[name] == "categories" else length), np.int32)
+        name: np.zeros((rows, 1 if name in ONE_TOKEN else length), np.int32)
         for name in model.parts.news.fields
     }
     for name, width in model.column_widths:

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.fields import PIECES
 from nnr_jax.models.attention import AdditiveAttention
 from nnr_jax.models.base import Article, NewsEncoder
@@ -14,7 +15,8 @@ from nnr_jax.models.language.bert import Bert, BertTitle
 from nnr_jax.models.layers import Dense, Dropout
 
 TEXTS, CATEGORIES = ("title", "abstract"), ("category", "subcategory")
-VIEWS = (*TEXTS, *CATEGORIES, "entities")
+VECTORS = "vectors"
+VIEWS = (*TEXTS, *CATEGORIES, "entities", VECTORS)
 # The name of the language model among a news encoder's parameters.
 BERT = "title_bert"
 # The settings of the layers that read words.
@@ -27,7 +29,7 @@ class MultiViewEncoder(NewsEncoder):
     A subclass defines `contextualize`. The other methods do what NAML does, unless overridden.
 
     Attributes:
-        views: Any of title, abstract, category, subcategory and entities.
+        views: Any of title, abstract, category, subcategory, entities and vectors.
         width: The width of each view's vector.
         query_width: The width of additive attention's query.
         dropout: The rate of dropout after the word vectors and after `contextualize`. Where no
@@ -76,6 +78,8 @@ class MultiViewEncoder(NewsEncoder):
     @nn.nowrap
     def field_of(self, view: str) -> str:
         """The article field that holds a view's tokens."""
+        if view == VECTORS:
+            return ARTICLE_VECTORS
         return PIECES if self.bert and view == "title" else view
 
     @nn.compact
@@ -84,9 +88,11 @@ class MultiViewEncoder(NewsEncoder):
         return vectors if self.has_dropout_in_views else self.drop(vectors)
 
     def read(self, view: str, article: Article) -> Any:
-        """One view's vector, from `text`, `category`, `entities` or the language model."""
+        """One view's vector, from the method for its kind or from the language model."""
         if self.bert and view == "title":
             return BertTitle(self.bert, self.width, name=BERT)(article[PIECES])
+        if view == VECTORS:
+            return self.vectors(article[ARTICLE_VECTORS].vectors[:, 0])
         if view in CATEGORIES:
             return self.category(view, article[view].vectors[:, 0])
         return (self.text if view in TEXTS else self.entities)(view, article[view])
@@ -108,6 +114,10 @@ class MultiViewEncoder(NewsEncoder):
         """The vector of a title's entities: a dense layer, then additive attention."""
         entities = nn.relu(Dense(self.width, name=f"{view}_dense")(self.drop(tokens.vectors)))
         return self.attention(view, self.drop(entities), tokens.mask)
+
+    def vectors(self, precomputed: Array) -> Array:
+        """The vector of the view `vectors`: a linear map of the precomputed one."""
+        return Dense(self.width, name="vectors_dense")(precomputed)
 
     def merge(self, views: list[Array]) -> Array:
         """The news vector: additive attention over the views' vectors."""

@@ -11,7 +11,7 @@ from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.encoding import encode_log
 from nnr_jax.data.location import existing, on_disk
 from nnr_jax.data.log import Log
-from nnr_jax.data.overlap import SeenLog, describe_overlap
+from nnr_jax.data.overlap import describe_overlap
 from nnr_jax.data.split import describe_gaps, for_evaluation, span
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.evaluation import submission
@@ -19,9 +19,9 @@ from nnr_jax.evaluation.results import Results
 from nnr_jax.files import write_json
 from nnr_jax.runs.inputs import input_files
 from nnr_jax.runs.outputs import checked_output
-from nnr_jax.runs.provenance import load_seen
-from nnr_jax.runs.trained import ALL_SEEDS, CustomParts, TrainedModel, measure_seeds
-from nnr_jax.runs.workdir import SEEN, PathLike
+from nnr_jax.runs.stored_weights import ALL_SEEDS
+from nnr_jax.runs.trained import CustomParts, TrainedModel, measure_seeds
+from nnr_jax.runs.workdir import PathLike
 from nnr_jax.training.memory import explaining_memory_errors
 
 
@@ -32,6 +32,7 @@ def evaluate(
     *,
     out: PathLike | None = None,
     word_vectors: PathLike | None = None,
+    article_vectors: PathLike | None = None,
     language_model: PathLike | None = None,
     drop_missing: bool = False,
     parts: CustomParts = (),
@@ -45,16 +46,17 @@ def evaluate(
             log is scored if it has one.
         out: A JSON file to write the metrics to.
         word_vectors: The run's vector file, if it has moved. It gives new words their vectors.
+        article_vectors: The run's file of them if it has moved, or one with this log's articles.
         language_model: The run's language model, if it has moved.
         drop_missing: Whether to drop the ids that the log's articles lack.
         parts: The run's custom modules and metrics, or a config or config file that holds them.
         quiet: Whether to hide the notes and the table.
     """
     with notes.showing(not quiet):
-        run = TrainedModel.open(workdir, parts, language_model)
+        run = TrainedModel.open(workdir, parts, language_model, article_vectors)
         path = checked_output(out, _inputs(run, data, word_vectors, parts)) if out else None
         log = for_evaluation("test", _read(run, data, drop_missing=drop_missing, need_labels=True))
-        evaluator = run.evaluator(_encode(run, log, word_vectors))
+        evaluator = run.evaluator(_encode(run, log, word_vectors, drop_missing))
         tested, _ = measure_seeds(evaluator, run.checkpoints, run.results)
         results = dataclasses.replace(
             tested,
@@ -77,6 +79,7 @@ def predict(
     *,
     seed: int | str | None = None,
     word_vectors: PathLike | None = None,
+    article_vectors: PathLike | None = None,
     language_model: PathLike | None = None,
     drop_missing: bool = False,
     parts: CustomParts = (),
@@ -91,20 +94,21 @@ def predict(
         seed: By default, the one that validated best. With "all", an article's score is minus its
             mean rank over the seeds.
         word_vectors: The run's vector file, if it has moved. It gives new words their vectors.
+        article_vectors: The run's file of them if it has moved, or one with this log's articles.
         language_model: The run's language model, if it has moved.
         drop_missing: Whether to drop the ids that the log's articles lack.
         parts: The run's custom modules, or a config or config file that holds them.
         quiet: Whether to hide the notes.
     """
     with notes.showing(not quiet):
-        run = TrainedModel.open(workdir, parts, language_model)
+        run = TrainedModel.open(workdir, parts, language_model, article_vectors)
         path = checked_output(out, _inputs(run, data, word_vectors, parts))
         require_choice("the suffix of --out", path.suffix.lower(), submission.SUFFIXES)
         seeds = run.choose_seeds(seed)
         log = _read(run, data, drop_missing=drop_missing, need_labels=False)
         submission.check(log, path)
         notes.say(span("predict", log))
-        encoded = _encode(run, log.select(), word_vectors)
+        encoded = _encode(run, log.select(), word_vectors, drop_missing)
         scores = map(run.evaluator(encoded).scores, map(run.params, seeds))
         submission.write(
             path,
@@ -130,28 +134,24 @@ def _path_of(data: object) -> Path:
     return existing("--data", data)
 
 
-def _encode(run: TrainedModel, log: Log, word_vectors: PathLike | None) -> EncodedLog:
+def _encode(
+    run: TrainedModel, log: Log, word_vectors: PathLike | None, drop_missing: bool
+) -> EncodedLog:
     describe_gaps("the", log)
+    run.require_article_vectors(log)
     vectors = existing("--word_vectors", word_vectors) if word_vectors else run.vector_file()
-    return encode_log(log, run.experiment.fields, run.vocabularies, vectors)
+    fields = run.experiment.fields
+    fields = dataclasses.replace(fields, drop_missing=drop_missing or fields.drop_missing)
+    return encode_log(log, fields, run.vocabularies, vectors)
 
 
 def _overlaps(run: TrainedModel, log: Log, data: PathLike | Data) -> list[str]:
-    if seen := load_seen(run.workdir.path / SEEN) or _seen_in_own_data(run):
+    if seen := run.seen():
         return list(filter(None, [describe_overlap("test", log, seen)]))
     trained_on = run.workdir.fingerprints()["train"]
     if not isinstance(data, Data) and readers.fingerprints(_path_of(data)) in trained_on:
         return ["the run was trained on this data"]
     return []
-
-
-def _seen_in_own_data(run: TrainedModel) -> dict[str, SeenLog]:
-    """A workdir of format 1 has no record of its impressions, but its files may be in place."""
-    with contextlib.suppress(InputError), notes.showing(False):
-        own = Data.find(run.experiment.settings.section("data"))
-        if own.fingerprints["train"] == run.workdir.fingerprints()["train"]:
-            return own.seen(run.experiment.parsing)
-    return {}
 
 
 def _inputs(

@@ -1,9 +1,15 @@
 """What a report needs to know about a run, beside its results."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from nnr_jax.evaluation.baselines import baseline_scores
 from nnr_jax.evaluation.results import by_metric
+from nnr_jax.models.hashing import CustomPart
+from nnr_jax.runs.config.config import shown
 from nnr_jax.runs.setup import Setup
 
 
@@ -12,9 +18,26 @@ def report_context(setup: Setup, *, with_baselines: bool) -> dict[str, Any]:
     context = {
         "parameters": setup.parameters,
         "candidate_aware": setup.experiment.parts.candidate_aware,
+        "fields": {
+            str(value): _fields(value.part)
+            for value in setup.experiment.settings.values.values()
+            if isinstance(value, CustomPart)
+        },
         "mind_split": setup.data.mind_release(setup.experiment.parsing),
     }
     return context | {"references": _baseline_metrics(setup)} if with_baselines else context
+
+
+def _fields(part: Any) -> dict[str, str]:
+    """What a user's module or function was given, by which a report labels it."""
+    given: Mapping[str, Any]
+    if isinstance(part, functools.partial):
+        given = part.keywords
+    elif dataclasses.is_dataclass(part):
+        given = {field.name: getattr(part, field.name, None) for field in dataclasses.fields(part)}
+    else:
+        given = inspect.getclosurevars(part).nonlocals if inspect.isfunction(part) else {}
+    return {name: shown(value) for name, value in given.items() if name not in ("parent", "name")}
 
 
 def _baseline_metrics(setup: Setup) -> dict[str, dict[str, float | None]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnr_jax.batching.catalogue import Grouping
 from nnr_jax.batching.evaluation import Chunks
+from nnr_jax.batching.negatives import Sampling
 from nnr_jax.batching.training import Sampler
 from nnr_jax.data.data import Data
 from nnr_jax.data.encoded import PADDING, EncodedLog
@@ -80,7 +81,7 @@ def rules(model: Model, params: Params, log: EncodedLog, grouping: Grouping) -> 
         np.concatenate([backwards[n][::-1] for n in range(len(rows))])
     )
     alone = scores(_with(few, candidates=backwards), tight)
-    sampler = Sampler(log, tight, IMPRESSIONS, negatives=2)
+    sampler = Sampler(log, tight, IMPRESSIONS, Sampling(2))
     shortened = dataclasses.replace(
         model, catalogue=sampler.articles.catalogue, pretrained=NOTHING_PRETRAINED
     )

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Mapping
 
 from nnr_jax.batching.catalogue import Grouping
+from nnr_jax.batching.negatives import Sampling
 from nnr_jax.batching.training import Sampler
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.fields import PIECES, Fields
 from nnr_jax.data.readers import ParseOptions
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.evaluation.evaluator import Evaluator
-from nnr_jax.evaluation.metrics import Metric
+from nnr_jax.evaluation.metrics import LOSS, Metric
 from nnr_jax.models.build import Pretrained, build_recommender, pretrained_rows
 from nnr_jax.models.hashing import is_custom, name_of
 from nnr_jax.models.language.titles import Titles
@@ -18,14 +20,14 @@ from nnr_jax.models.multi_view import BERT
 from nnr_jax.models.parts import Parts
 from nnr_jax.models.recommender import Recommender
 from nnr_jax.objectives import OBJECTIVES, Mix, Objective
-from nnr_jax.runs.config.functions import CustomMetric, CustomObjective
+from nnr_jax.runs.config.functions import CustomMetric, CustomNegatives, CustomObjective, CustomStep
 from nnr_jax.runs.config.language import title_reader
 from nnr_jax.runs.config.parts import build_parts
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.training.optimizer import Optimizer
 from nnr_jax.training.precision import DTYPES
 from nnr_jax.training.progress import StoppingRule
-from nnr_jax.training.step import Model, Replica
+from nnr_jax.training.step import Model, Replica, Start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +55,10 @@ class Experiment:
         titles, data = title_reader(settings.values), settings.section("data")
         parts = build_parts(settings.values, titles.bert if titles else None)
         fields = Fields(
-            names=tuple(name for name in parts.news.fields if name != PIECES),
+            names=tuple(
+                name for name in parts.news.fields if name not in (PIECES, ARTICLE_VECTORS)
+            ),
+            reads_vectors=ARTICLE_VECTORS in parts.news.fields,
             columns=parts.columns,
             pair_features=parts.pair_features,
             title_reader=titles,
@@ -81,8 +86,21 @@ class Experiment:
     @property
     def stopping_rule(self) -> StoppingRule:
         train = self.settings.section("train")
-        first_epoch = 0 if train["validate_untrained"] else 1
-        return StoppingRule(train["epochs"], train["select_by"], train["patience"], first_epoch)
+        return StoppingRule(
+            epochs=train["epochs"],
+            select_by=train["select_by"],
+            patience=train["patience"],
+            first_epoch=0 if train["validate_untrained"] else 1,
+            validate_every=train["validate_every"],
+            lowest_wins=train["select_by"] == LOSS,
+        )
+
+    @property
+    def sampling(self) -> Sampling:
+        train = self.settings.section("train")
+        source = train["negatives_from"]
+        source = CustomNegatives(source) if is_custom(source) else source
+        return Sampling(train["negatives"], source, train["recent_impressions"])
 
     def replica(self, seed: int) -> Replica:
         """A seed with this experiment's learning rate, temperature and objective."""
@@ -99,7 +117,11 @@ class Experiment:
         return Evaluator(recommender, log, self.grouping, self.metrics, self.settings["top_k"])
 
     def model(
-        self, recommender: Recommender, vocabularies: Mapping[str, Vocabulary], sampler: Sampler
+        self,
+        recommender: Recommender,
+        vocabularies: Mapping[str, Vocabulary],
+        sampler: Sampler,
+        start: Start | None,
     ) -> Model:
         """All that a training step needs."""
         tuned = (
@@ -113,6 +135,8 @@ class Experiment:
             catalogue=sampler.articles.catalogue,
             pretrained=Pretrained(pretrained_rows(recommender, vocabularies), tuned),
             defaults=self.replica(0),
+            start=start,
+            own_step=CustomStep(step) if (step := self.settings["train.step"]) else None,
         )
 
     def _objectives(self) -> tuple[Objective, ...]:

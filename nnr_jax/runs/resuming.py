@@ -15,7 +15,7 @@ from nnr_jax.models.parts import Parts
 from nnr_jax.runs import code
 from nnr_jax.runs.config.language import FINGERPRINT
 from nnr_jax.runs.config.loading import is_study, load_config
-from nnr_jax.runs.config.settings import Settings
+from nnr_jax.runs.config.settings import FINGERPRINT_OF, Settings
 from nnr_jax.runs.workdir import CONFIG, LOCK, RESULTS, RUN, Workdir, contents
 
 # These say how much of a run there is. Its results describe one such extent.
@@ -31,7 +31,7 @@ SAME_RUN = (
     "compare.error_rate",
 )
 # These are compared by the content that they lead to.
-SOURCES: tuple[str, ...] = (*(f"data.{key}" for key in PLACES), "language_model.name")
+SOURCES: tuple[str, ...] = (*(f"data.{key}" for key in PLACES), *FINGERPRINT_OF)
 
 
 class BusyError(InputError):

@@ -15,7 +15,7 @@ from nnr_jax.data.data import Data
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.evaluation.results import Results
 from nnr_jax.runs.config.settings import Settings
-from nnr_jax.runs.ranker import Ranker
+from nnr_jax.runs.serving.ranker import Ranker
 from nnr_jax.runs.trained import CustomParts, TrainedModel
 from nnr_jax.runs.workdir import PathLike, Workdir, contents
 
@@ -103,7 +103,11 @@ class Run(Results):
 
 
 def load_run(
-    workdir: PathLike, *, parts: CustomParts = (), language_model: PathLike | None = None
+    workdir: PathLike,
+    *,
+    parts: CustomParts = (),
+    language_model: PathLike | None = None,
+    article_vectors: PathLike | None = None,
 ) -> Run:
     """Opens a finished run.
 
@@ -111,7 +115,8 @@ def load_run(
         workdir: Its folder.
         parts: Its custom modules and metrics, or a config or config file that holds them.
         language_model: Where its language model is, if that has moved.
+        article_vectors: Its file of article vectors if that has moved, or one with more articles.
     """
-    trained = TrainedModel.open(workdir, parts, language_model, check_code=False)
+    trained = TrainedModel.open(workdir, parts, language_model, article_vectors, check_code=False)
     folder = workdir.workdir if isinstance(workdir, Run) else trained.workdir.path
     return Run.of(trained.results, trained.experiment.settings, folder, None)

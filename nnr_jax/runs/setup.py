@@ -16,6 +16,8 @@ from nnr_jax.batching.training import Sampler, TrainingBatch
 from nnr_jax.data.data import Data
 from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.encoding import encode_splits
+from nnr_jax.data.overlap import SeenLog
+from nnr_jax.data.split import share_of
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import require_choice
 from nnr_jax.evaluation import submission
@@ -26,6 +28,7 @@ from nnr_jax.runs.config.loading import PARTS, ConfigLike
 from nnr_jax.runs.experiment import Experiment
 from nnr_jax.runs.inputs import input_files, require_word_vectors, resolve_with_data
 from nnr_jax.runs.outputs import checked_output
+from nnr_jax.runs.starting import SourceRun
 from nnr_jax.runs.workdir import PathLike
 from nnr_jax.training.memory import replicas_at_once
 from nnr_jax.training.replicas import Stepper, abstract_states, init_all, step_all
@@ -57,30 +60,38 @@ class Setup:
     @classmethod
     def of(cls, experiment: Experiment, data: Data) -> "Setup":
         """Encodes the data, unless it has been for the same fields, and tries out custom parts."""
-        if (key := (experiment.parsing, experiment.fields)) not in data.memo:
+        fraction = experiment.settings["data.fraction"]
+        vectors = experiment.settings["data.article_vectors_fingerprint"]
+        if (key := (experiment.parsing, experiment.fields, fraction, vectors)) not in data.memo:
             data.require_unchanged()
-            data.memo[key] = encode_splits(
-                data.logs(experiment.parsing), experiment.fields, data.word_vectors
-            )
+            logs = dict(data.logs(experiment.parsing))
+            logs["train"] = share_of(logs["train"], fraction)
+            data.memo[key] = encode_splits(logs, experiment.fields, data.word_vectors)
         setup = cls(experiment, data, *data.memo[key])
-        if any(is_custom(experiment.settings[name]) for name in PARTS):
+        if setup._source or any(is_custom(experiment.settings[name]) for name in PARTS):
             setup._trace_step()
         return setup
 
     @functools.cached_property
     def sampler(self) -> Sampler:
         """What draws the training batches."""
-        train = self.experiment.settings.section("train")
-        return Sampler(
-            self.logs["train"], self.experiment.grouping, train["batch_size"], train["negatives"]
-        )
+        experiment, size = self.experiment, self.experiment.settings["train.batch_size"]
+        return Sampler(self.logs["train"], experiment.grouping, size, experiment.sampling)
 
     @functools.cached_property
     def stepper(self) -> Stepper:
         """What takes `train`'s compiled steps."""
-        return Stepper(
-            self.experiment.model(self.recommender, self.vocabularies, self.sampler), self.sampler
-        )
+        start = self._source.start(self.recommender, self.vocabularies) if self._source else None
+        model = self.experiment.model(self.recommender, self.vocabularies, self.sampler, start)
+        return Stepper(model, self.sampler)
+
+    @functools.cached_property
+    def seen_before(self) -> dict[str, SeenLog]:
+        """The logs of these users that the run of `train.init_from` learned from or chose by."""
+        if not self._source:
+            return {}
+        users = (log.impressions.users.unique().to_pylist() for log in self.logs.values())
+        return self._source.seen_of(set(itertools.chain.from_iterable(users)))
 
     @functools.cached_property
     def model(self) -> Model:
@@ -146,6 +157,11 @@ class Setup:
         sizes = ", ".join(f"{name} {len(log.impressions):,}" for name, log in self.logs.items())
         return f"Setup({self.stepper.model!r}; impressions: {sizes})"
 
+    @functools.cached_property
+    def _source(self) -> SourceRun | None:
+        path = self.experiment.settings["train.init_from"]
+        return SourceRun(path) if path else None
+
     def _steps_from(self, states: State, seeds: Sequence[int]) -> Iterator[tuple[State, jax.Array]]:
         for epoch in itertools.count(1):
             steps = self.stepper.epoch(states, seeds, epoch)
@@ -160,7 +176,7 @@ class Setup:
         return dataclasses.replace(whole, log=whole.log.only(np.arange(first)))
 
     def _trace_step(self) -> None:
-        """Shows a mistake in a custom part before anything is compiled or written."""
+        """Shows a mistake in a custom part or in `init_from` before anything is written."""
         check_shapes(self.recommender)
         states = abstract_states(self.stepper.model, [self.experiment.replica(0)])
         step_all.eval_shape(self.stepper.model, states, next(self.sampler.epoch([0], 1)))

@@ -6,44 +6,42 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.data import AUTO, Data
 from nnr_jax.data.download import GLOVE
 from nnr_jax.data.encoded import EncodedLog
-from nnr_jax.data.location import existing, fingerprint
+from nnr_jax.data.location import existing, fingerprint, on_disk
 from nnr_jax.data.log import Log
 from nnr_jax.data.readers import read_articles
-from nnr_jax.errors import InputError, require_choice
+from nnr_jax.errors import InputError
 from nnr_jax.evaluation.evaluator import Evaluator
 from nnr_jax.evaluation.results import Results, with_test
-from nnr_jax.models.build import Params
 from nnr_jax.runs import code
 from nnr_jax.runs.config.custom import with_parts_restored
 from nnr_jax.runs.config.language import NAME
 from nnr_jax.runs.config.loading import ConfigLike, load_config
+from nnr_jax.runs.config.settings import FINGERPRINT_OF
 from nnr_jax.runs.experiment import Experiment
-from nnr_jax.runs.stored_vocabularies import load_vocabularies
-from nnr_jax.runs.workdir import VOCABULARIES, PathLike, Workdir
+from nnr_jax.runs.stored_weights import StoredWeights, best_params
+from nnr_jax.runs.workdir import PathLike, Workdir
 from nnr_jax.training.checkpoints import Checkpoints
 
-ALL_SEEDS = "all"
+VECTORS = "data.article_vectors"
 # A run's custom parts, or a config that holds them.
 CustomParts: TypeAlias = Iterable[Any] | ConfigLike
 
 
-class TrainedModel:
-    """A finished run's recommender, its vocabularies and each seed's weights."""
+class TrainedModel(StoredWeights):
+    """A finished run's weights, with the recommender that uses them."""
 
     def __init__(self, experiment: Experiment, workdir: Workdir) -> None:
-        self.experiment, self.workdir, self.results = experiment, workdir, workdir.results()
-        is_refitted = experiment.settings["train.refit"]
-        weights = workdir.refit(self.results.best_epochs) if is_refitted else workdir
-        self.vocabularies = load_vocabularies(weights.path / VOCABULARIES)
-        self.checkpoints = weights.checkpoints()
+        super().__init__(workdir)
+        self.experiment = experiment
         try:
             self.recommender = experiment.recommender(self.vocabularies)
         except KeyError as name:
             raise InputError(
-                f"{weights.path} has no vocabulary {name}; copy the whole workdir"
+                f"{self.checkpoints.workdir} has no vocabulary {name}; copy the whole workdir"
             ) from None
 
     @classmethod
@@ -52,10 +50,11 @@ class TrainedModel:
         path: PathLike,
         parts: CustomParts = (),
         language_model: PathLike | None = None,
+        article_vectors: PathLike | None = None,
         *,
         check_code: bool = True,
     ) -> "TrainedModel":
-        """A `Run` given as the path brings its own custom parts, and its language model."""
+        """A `Run` given as the path brings its custom parts, and its files' new places."""
         workdir, config = Workdir(path), getattr(path, "config", None)
         given = load_config(parts) if isinstance(parts, PathLike) else parts
         settings = with_parts_restored(workdir.settings(), given or config or ())
@@ -63,7 +62,18 @@ class TrainedModel:
             raise InputError(f"{language_model} cannot be used: the run has no language model")
         if moved := language_model or (config and config[NAME]):
             settings = settings.changed({NAME: str(moved)})
+        if article_vectors:
+            file = existing("article_vectors", article_vectors)
+            settings = settings.changed(
+                {VECTORS: str(file), FINGERPRINT_OF[VECTORS]: fingerprint(file)}
+            )
+        elif config:
+            settings = settings.changed(
+                {key: config[key] for key in (VECTORS, FINGERPRINT_OF[VECTORS])}
+            )
         experiment, stamp = Experiment.of(settings), workdir.record().get("code", {})
+        if article_vectors and not experiment.fields.reads_vectors:
+            raise InputError(f"{article_vectors} cannot be used: the run reads no article vectors")
         if check_code and (edited := code.edited_files(stamp, experiment.parts, code.SCORING)):
             raise InputError(
                 f"{workdir.path} was trained when {', '.join(edited)} had other code; "
@@ -71,22 +81,19 @@ class TrainedModel:
             )
         return cls(experiment, workdir)
 
-    def params(self, seed: int) -> Params:
-        """A seed's weights after its best epoch."""
-        return best_params(self.checkpoints, self.results, seed)
-
-    def choose_seeds(self, seed: int | str | None) -> list[int]:
-        """The given seed, all that survived, or by default the one that validated best."""
-        if not (survivors := self.results.survivors):
-            raise InputError("every seed of this run diverged")
-        if seed is None:
-            scores = self.results.frame("valid")[self.experiment.settings["train.select_by"]]
-            return [int(scores[survivors].fillna(-float("inf")).idxmax())]
-        require_choice("--seed", str(seed), [*map(str, survivors), ALL_SEEDS])
-        return survivors if seed == ALL_SEEDS else [int(seed)]
-
     def evaluator(self, log: EncodedLog) -> Evaluator:
         return self.experiment.evaluator(self.recommender, log)
+
+    def require_article_vectors(self, log: Log) -> None:
+        """Refuses to look a log's articles up in a file that is gone, or is no longer the run's."""
+        settings = self.experiment.settings
+        if (expected := settings[FINGERPRINT_OF[VECTORS]]) and ARTICLE_VECTORS not in log.columns:
+            file = Path(settings[VECTORS])
+            if not on_disk(file).exists() or fingerprint(file) != expected:
+                raise InputError(
+                    f"{file} has moved or changed since training; give the file to use as "
+                    "--article_vectors, or article_vectors= in Python"
+                )
 
     def vector_file(self) -> Path | None:
         """The word vectors that the run trained with, if they are still where they were."""
@@ -112,10 +119,6 @@ class TrainedModel:
             raise InputError("a workdir holds no articles; give them as `articles`")
         data = data or Data.find(self.experiment.settings.section("data") | {"word_vectors": None})
         return data.articles()
-
-
-def best_params(checkpoints: Checkpoints, results: Results, seed: int) -> Params:
-    return checkpoints.best(seed, results.best_epochs[results.seeds.index(seed)])
 
 
 def measure_seeds(

@@ -23,6 +23,7 @@ from nnr_jax.training.checkpoints import HISTORY, Checkpoints
 FORMAT_VERSION = 2
 RUN, CONFIG, RESULTS, CONTEXT = "run.json", "config.json", "results.json", "context.json"
 IMPRESSIONS, SEEN, VOCABULARIES = "test_impressions.parquet", "seen_impressions.npz", "vocabularies"
+FACTS = "test_facts.parquet"
 # New results are written here together, and then moved out file by file.
 PUBLISHING = ".publishing"
 LOCK = ".lock"
@@ -92,7 +93,7 @@ class Workdir:
         published = dict(zip(results.seeds, results.best_epochs, strict=True)) if results else {}
         return Checkpoints(self.path, published)
 
-    def refit(self, epochs: Sequence[int | None]) -> "Workdir":
+    def refit(self, epochs: Sequence[float | None]) -> "Workdir":
         """Where the seeds are trained again, for these numbers of epochs."""
         chosen = hashlib.sha256(repr(list(epochs)).encode()).hexdigest()[:8]
         return Workdir(self.path / f"refit_{chosen}")
@@ -111,10 +112,15 @@ class Workdir:
 
     def impressions(self) -> pd.DataFrame | None:
         """The test metrics by seed and impression."""
-        if not self.has(IMPRESSIONS):
-            return None
-        with reading(self._file(IMPRESSIONS)), self._file(IMPRESSIONS).open("rb") as file:
-            return pd.read_parquet(file)
+        return self._table(IMPRESSIONS)
+
+    def facts(self) -> pd.DataFrame | None:
+        """What is known of each test impression, whatever the model."""
+        return self._table(FACTS)
+
+    def save_facts(self, facts: pd.DataFrame) -> None:
+        with replacing(self.path / FACTS) as draft:
+            draft.write_bytes(facts.to_parquet(index=False))
 
     def context(self) -> dict[str, Any]:
         """What a report needs beside the results."""
@@ -124,6 +130,12 @@ class Workdir:
     def _file(self, name: str) -> Path:
         new = self.path / PUBLISHING / name
         return new if new.exists() else self.path / name
+
+    def _table(self, name: str) -> pd.DataFrame | None:
+        if not self.has(name):
+            return None
+        with reading(self._file(name)), self._file(name).open("rb") as file:
+            return pd.read_parquet(file)
 
     def _finish_publishing(self) -> None:
         if (folder := self.path / PUBLISHING).exists():

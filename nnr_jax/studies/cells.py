@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 from nnr_jax.models import RECIPES
-from nnr_jax.models.hashing import is_custom
 from nnr_jax.studies.collect import FoundRun
 from nnr_jax.studies.plan import TUNED, news_family
 
@@ -23,14 +22,20 @@ class Cell:
     Attributes:
         runs: They differ in their seeds alone.
         variant: The settings that tell it from other cells of its model, fusion and objective.
-        variant_name: Those settings, as its row shows them.
         overlaps: In what ways its evaluated data overlaps what its runs had seen.
+        readable: The variant, as a reader is to see it. `label_cells` sets this and the next three.
+        objective_name: What a reader is to see of its objective.
+        axes_shown: Which of model, fusion and objective differ among the cells of its given name.
+        keys_shown: The keys of `readable` that its name has.
     """
 
     runs: list[FoundRun]
     variant: Variant
-    variant_name: str
     overlaps: list[str]
+    readable: Variant = dataclasses.field(default_factory=dict)
+    objective_name: str = ""
+    axes_shown: list[str] = dataclasses.field(default_factory=list)
+    keys_shown: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def first(self) -> FoundRun:
@@ -57,18 +62,57 @@ class Cell:
         recipe = RECIPES[self.model]
         return recipe.late_title if recipe.late_title and self.fusion == "late" else recipe.title
 
+    @functools.cached_property
+    def point(self) -> Variant:
+        """Its model, fusion, objective and variant."""
+        return {
+            "model": self.model,
+            "fusion": self.fusion,
+            "objective": self.objective,
+        } | self.variant
+
+    @property
+    def test_data(self) -> Any:
+        return self.first.fingerprints.get("test")
+
+    @property
+    def given_name(self) -> str:
+        """The name that the user gave it, if any."""
+        return self.first.name
+
+    @property
+    def variant_name(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.readable.items())
+
     @property
     def name(self) -> str:
-        name = f"{self.model_name} ({self.variant_name})" if self.variant_name else self.model_name
-        return f"{name} {OVERLAP_MARK}" if self.overlaps else name
+        """The name of its row, which it may share with cells of another fusion or objective."""
+        return self.label_without("fusion", "objective")
+
+    @property
+    def label(self) -> str:
+        """Its name, with all else that tells it from the report's other cells."""
+        return self.label_without()
+
+    def label_without(self, *hidden: str) -> str:
+        """Its label without these axes or settings, for a plot that shows them in another way."""
+        axes = [axis for axis in self.axes_shown if axis not in hidden]
+        details = [f"{key}={self.readable[key]}" for key in self.keys_shown if key not in hidden]
+        head = self.given_name or ("" if "model" in hidden else self.model_name)
+        if self.given_name and "model" in axes:
+            details.insert(0, self.model_name)
+        name = f"{head} ({', '.join(details)})" if head and details else head or ", ".join(details)
+        name = f"{name} {OVERLAP_MARK}" if self.overlaps else name
+        return ", ".join([name, *(self.axis_name(axis) for axis in axes if axis != "model")])
+
+    def axis_name(self, axis: str) -> str:
+        """What a reader is to see of its "model", "fusion" or "objective"."""
+        names = {"model": self.model_name, "fusion": f"{self.fusion} fusion"}
+        return names.get(axis, self.objective_name)
 
     @property
     def word_vectors(self) -> str | None:
         return next((run.results.word_vectors for run in self.runs if run.results), None)
-
-    @property
-    def objective_name(self) -> str:
-        return self.objective if is_custom(self.objective) else self.objective.upper()
 
     @functools.cached_property
     def context(self) -> dict[str, Any]:
@@ -134,6 +178,11 @@ class Cell:
             return None
         table = pd.concat(own, ignore_index=True)
         return table[table["seed"].isin(self.survivors)] if self.survivors else None
+
+    def facts(self) -> pd.DataFrame | None:
+        """What its runs recorded about each test impression."""
+        recorded = (run.workdir.facts() for run in self.runs if run.workdir)
+        return next((facts for facts in recorded if facts is not None), None)
 
     def train_seconds(self) -> pd.Series:
         """Each seed's share of its group's training time, without compilation."""

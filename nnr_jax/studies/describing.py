@@ -17,7 +17,8 @@ def describe_plan(
     width = max((len(cell.name) for cell in cells), default=0)
     for cell in cells:
         mark = "  done" if cell.name in done else ""
-        lines.append(f"  {cell.name:{width}}  {_describe_work(cell)}{mark}")
+        variant = f"{cell.variant}: " if cell.variant else ""
+        lines.append(f"  {cell.name:{width}}  {variant}{_describe_work(cell)}{mark}")
     return "\n".join(lines)
 
 

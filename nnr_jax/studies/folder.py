@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,22 @@ class CellFile:
         return cls(cell.settings, cell.varied, cell.temperature_source)
 
 
+@dataclasses.dataclass(frozen=True)
+class VariantNames:
+    """The variant that each named cell belongs to, in the user's order, and the baseline."""
+
+    of_cell: dict[str, str]
+    baseline: str | None
+
+    def updated(self, cells: Sequence[PlannedCell], baseline: str | None) -> "VariantNames":
+        """With these cells' names. One that now stands for other settings leaves its old cells."""
+        named = [cell for cell in sorted(cells, key=lambda cell: cell.rank) if cell.variant]
+        new = {cell.name: cell.variant for cell in named}
+        kept = {cell: name for cell, name in self.of_cell.items() if name not in new.values()}
+        names = new | {cell: name for cell, name in kept.items() if cell not in new}
+        return VariantNames(names, baseline or self.baseline)
+
+
 class StudyFolder:
     """The files of a study. docs/studies.md lists them."""
 
@@ -68,17 +84,20 @@ class StudyFolder:
         self.path = user_path(path).resolve()
 
     def start(
-        self, base: ConfigDict, cells: Iterable[PlannedCell], fingerprints: dict[str, Any]
+        self,
+        base: ConfigDict,
+        cells: Sequence[PlannedCell],
+        fingerprints: dict[str, Any],
+        baseline: str | None,
     ) -> None:
         """Marks the folder as this study's, and lists the cells that are new to it."""
         self.path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.path / LOCK):
             self.require_own(base, fingerprints)
             asked = unflatten_dict(_as_text(base), sep=".")
-            write_json(
-                self.path / STUDY,
-                {"format_version": FORMAT_VERSION, "base": asked, "data": fingerprints},
-            )
+            names = self.variant_names().updated(cells, baseline)
+            content = {"format_version": FORMAT_VERSION, "base": asked, "data": fingerprints}
+            write_json(self.path / STUDY, content | {"variants": vars(names)})
             for cell in cells:
                 if not self._file(cell.name).exists():
                     self.save(cell.name, CellFile.of(cell))
@@ -120,6 +139,15 @@ class StudyFolder:
     def fingerprints(self) -> dict[str, Any]:
         """The hashes of the data's files. They are empty if the grid varies the data."""
         return self._study()["data"]
+
+    def variant_names(self) -> VariantNames:
+        stored = self._study().get("variants") if (self.path / STUDY).exists() else None
+        with reading(self.path / STUDY):
+            return (
+                VariantNames(dict(stored["of_cell"]), stored["baseline"])
+                if stored
+                else VariantNames({}, None)
+            )
 
     def first_run(self) -> Settings | None:
         """The settings of some run that has begun, if there is one."""

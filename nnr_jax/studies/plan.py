@@ -1,10 +1,12 @@
 """From a study's config to its cells, and to the bundles of cells that train together."""
 
+import collections
+import contextlib
 import dataclasses
 import hashlib
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -14,7 +16,7 @@ from nnr_jax.models import RECIPES, family_of
 from nnr_jax.models.hashing import is_custom
 from nnr_jax.objectives import OBJECTIVES
 from nnr_jax.runs.config.checks import check
-from nnr_jax.runs.config.config import asked_values, flatten, shown
+from nnr_jax.runs.config.config import asked_values, derived_keys, flatten, shown
 from nnr_jax.runs.config.custom import with_parts_as_text
 from nnr_jax.runs.config.loading import default_values, is_study, load_config
 from nnr_jax.runs.config.resolving import resolve
@@ -27,6 +29,7 @@ SET, TUNED, BORROWED = "set", "tuned", "borrowed"
 LONGEST_NAME = 120
 # No result depends on these.
 WITHOUT_EFFECT = ("compare.", "train.checkpoint_minutes")
+SHARED_BY_VARIANTS = ("seeds", "compare.", "train.callbacks")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +39,13 @@ class PlannedCell:
     Attributes:
         name: The name of its file.
         settings: Its resolved config.
-        varied: Its values of the grid's keys.
+        varied: Its values of the grid's keys, and its variant's overrides.
         temperature_source: `SET`, `TUNED` or `BORROWED`.
         temperatures: Those to try, if it is tuned.
         sweep_seeds: The seeds that they are tried on.
+        variant: The name of its variant, if the study has any.
+        rank: That variant's place in the user's order.
+        label: What progress lines and callbacks call it.
     """
 
     name: str
@@ -48,6 +54,9 @@ class PlannedCell:
     temperature_source: str
     temperatures: tuple[float, ...]
     sweep_seeds: tuple[int, ...]
+    variant: str = ""
+    rank: int = 0
+    label: str = ""
 
     @property
     def replicas(self) -> int:
@@ -59,12 +68,16 @@ def plan(study: ConfigDict) -> list[list[PlannedCell]]:
     """The study's cells, in bundles that share a compiled step. Every cell is checked here."""
     _check(study)
     axes = {key: values for key, values in flatten(study.grid) if values}
-    axes |= {key: study[axis] for key, axis in AXES.items()}
-    places = itertools.product(*(range(len(values)) for values in axes.values()))
-    cells = {
-        place: _cell(study, {key: axes[key][index] for key, index in zip(axes, place, strict=True)})
-        for place in places
-    }
+    axes |= {key: _values_of(study, key) for key in AXES}
+    variants = list(study.variants.items()) or [("", {})]
+    cells = {}
+    # A cell's place has an index for each axis, and then one for its variant.
+    for place in itertools.product(*(range(len(own)) for own in (*axes.values(), variants))):
+        point = {key: axes[key][index] for key, index in zip(axes, place, strict=False)}
+        name, overrides = variants[place[-1]]
+        with _naming_variant(name):
+            cell = _cell(study, point | dict(flatten(overrides)))
+        cells[place] = dataclasses.replace(cell, variant=name, rank=place[-1])
     identities = {place: _identity(cell) for place, cell in cells.items()}
     for axis, key in enumerate(axes):
         if key not in AXES and len(axes[key]) > 1 and not _makes_a_difference(axis, identities):
@@ -72,12 +85,31 @@ def plan(study: ConfigDict) -> list[list[PlannedCell]]:
                 f"grid.{key} changes nothing in any of the study's models; take it out"
             )
     distinct: dict[str, PlannedCell] = {}
-    for place, cell in cells.items():
+    baseline = baseline_of(study)
+    # Of cells that would train the same, the baseline's is kept.
+    for place, cell in sorted(cells.items(), key=lambda item: item[1].variant != baseline):
         distinct.setdefault(identities[place], cell)
+    for place, cell in cells.items():
+        if all(kept.variant != cell.variant for kept in distinct.values()):
+            twin = distinct[identities[place]].variant
+            raise InputError(f"the variant {cell.variant!r} would train the same as {twin!r}")
     bundles: dict[str, list[PlannedCell]] = {}
+    sizes = collections.Counter(cell.variant for cell in distinct.values())
     for cell in distinct.values():
-        bundles.setdefault(step_identity(cell.settings), []).append(cell)
+        is_alone = cell.variant and sizes[cell.variant] == 1
+        labelled = dataclasses.replace(cell, label=cell.variant if is_alone else cell.name)
+        bundles.setdefault(step_identity(cell.settings), []).append(labelled)
     return list(bundles.values())
+
+
+def baseline_of(study: ConfigDict) -> str | None:
+    """The variant that the others are compared with: the first, unless another is named."""
+    return study.baseline or next(iter(study.variants), None)
+
+
+def require_variant_name(name: object) -> None:
+    if not (isinstance(name, str) and name.strip()):
+        raise InputError(f"a variant's name must be text, not {name!r}")
 
 
 def news_family(settings: Settings) -> str:
@@ -86,15 +118,25 @@ def news_family(settings: Settings) -> str:
     return chosen if is_custom(chosen) else family_of(chosen)
 
 
+def _values_of(study: ConfigDict, key: str) -> tuple:
+    """The models, fusions or objectives. Variants are crossed only with those that are set."""
+    is_open = study.variants and AXES[key] in derived_keys(study)
+    return (study.base[key],) if is_open else study[AXES[key]]
+
+
 def _check(study: ConfigDict) -> None:
     if not is_study(study):
         raise InputError("this is a run's config; use `nnr-jax train`, or a study's such as table2")
     defaults = default_values({})
     for key, axis in AXES.items():
-        if study.base[key] != defaults[key] or study.grid[key]:
+        is_ignored = study.base[key] != defaults[key] and _values_of(study, key) != (
+            study.base[key],
+        )
+        if is_ignored or study.grid[key]:
             raise InputError(f"a study's {key} is chosen by its `{axis}`, not in base or grid")
         if not study[axis]:
             raise InputError(f"{axis} cannot be empty")
+    _check_variants(study)
     if study.grid.seeds:
         raise InputError("a study's seeds are chosen by base.seeds, not in grid")
     for objective in study.tuned_objectives or ():
@@ -102,6 +144,31 @@ def _check(study: ConfigDict) -> None:
             require_choice("tuned_objectives", objective, OBJECTIVES)
     if not 0 < (study.sweep_seeds or 0) <= len(study.base.seeds or (0,)):
         raise InputError("sweep_seeds must be from 1 to the number of base.seeds")
+
+
+def _check_variants(study: ConfigDict) -> None:
+    if study.baseline and not study.variants:
+        raise InputError("baseline names one of the study's `variants`, and it has none")
+    for name, overrides in study.variants.items():
+        require_variant_name(name)
+        if not isinstance(overrides, Mapping | ConfigDict):
+            raise InputError(f"the variant {name!r} must be a dict of settings, not {overrides!r}")
+        if shared := [key for key, _ in flatten(overrides) if key.startswith(SHARED_BY_VARIANTS)]:
+            raise InputError(
+                f"the variant {name!r} cannot have its own {shared[0]}; set it in base"
+            )
+    if study.baseline:
+        require_choice("baseline", study.baseline, study.variants)
+
+
+@contextlib.contextmanager
+def _naming_variant(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if name:
+            raise InputError(f"the variant {name!r}: {error}") from None
+        raise
 
 
 def _cell(study: ConfigDict, point: Mapping[str, Any]) -> PlannedCell:

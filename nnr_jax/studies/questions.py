@@ -5,21 +5,38 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from nnr_jax.models.hashing import is_custom
 from nnr_jax.studies.cells import Cell
 from nnr_jax.studies.statistics import Difference, Sample, difference
 
 OVERALL = "all"
+AWARE_AGAINST_AGNOSTIC = "Candidate-aware against agnostic"
 Weights = dict[Cell, float]
 
 
 @dataclasses.dataclass(frozen=True)
 class Effect:
-    """One comparison. Its `subject` is `OVERALL` if it is the mean of a question's others."""
+    """One comparison. An overall one is the mean of its question's others."""
 
     question: str
     subject: str
     weights: Weights
     difference: Difference
+    is_overall: bool = False
+
+
+def is_papers_grid(cells: Sequence[Cell]) -> bool:
+    """Whether the cells vary what the paper does, and are no study of someone's own method.
+
+    Several user encoders over one news encoder would all be set against the same late cell.
+    """
+    user_sides = collections.defaultdict(set)
+    for cell in cells:
+        own = {key: value for key, value in cell.variant.items() if key.startswith("user.")}
+        if cell.given_name or any(map(is_custom, own.values())):
+            return False
+        user_sides[cell.model, cell.fusion].add(repr(own))
+    return all(len(sides) == 1 for sides in user_sides.values())
 
 
 def answer(samples: Mapping[Cell, Sample], compare: Mapping[str, Any]) -> list[Effect]:
@@ -48,7 +65,7 @@ def answer(samples: Mapping[Cell, Sample], compare: Mapping[str, Any]) -> list[E
         for question, subject, weights in family:
             terms = [(weight, samples[cell]) for cell, weight in weights.items()]
             found = difference(terms, error_rate, compare["margin"])
-            effects.append(Effect(question, subject, weights, found))
+            effects.append(Effect(question, subject, weights, found, family is overall))
     return sorted(effects, key=lambda effect: list(QUESTIONS).index(effect.question))
 
 
@@ -97,5 +114,5 @@ def _data(cell: Cell) -> str:
 QUESTIONS = {
     "Late against early fusion": _late_against_early,
     "SCL against CE": _scl_against_ce,
-    "Candidate-aware against agnostic": _aware_against_agnostic,
+    AWARE_AGAINST_AGNOSTIC: _aware_against_agnostic,
 }

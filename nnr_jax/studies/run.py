@@ -6,7 +6,7 @@ import functools
 import shutil
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ml_collections import ConfigDict
 
@@ -19,17 +19,19 @@ from nnr_jax.files import PARTIAL
 from nnr_jax.runs.config.language import FINGERPRINT, POOLING
 from nnr_jax.runs.config.loading import ConfigLike, load_config
 from nnr_jax.runs.experiment import Experiment, parse_options, step_identity
-from nnr_jax.runs.inputs import describing, note_unused, require_word_vectors
+from nnr_jax.runs.inputs import callbacks_of, describing, note_unused, require_word_vectors
 from nnr_jax.runs.resuming import BusyError, RunSpec
 from nnr_jax.runs.run import Scratch
 from nnr_jax.runs.train import train_together
 from nnr_jax.runs.workdir import PathLike
 from nnr_jax.studies.describing import asked_in_vain, describe_pace, describe_plan
 from nnr_jax.studies.folder import ALIKE_IN_ALL_CELLS, CellFile, StudyFolder
-from nnr_jax.studies.plan import PlannedCell, plan
-from nnr_jax.studies.reporting.report import Report
+from nnr_jax.studies.plan import PlannedCell, baseline_of, plan
+from nnr_jax.studies.reporting.report import RESERVED_NAMES, Report
+from nnr_jax.studies.slices import named_slicers
 from nnr_jax.studies.sweep import final_run, known_runs, sweep_scores, trial_runs
 from nnr_jax.training import checkpoints, hosts, replicas
+from nnr_jax.training.callbacks.events import EventHandler
 
 
 def study(
@@ -37,6 +39,7 @@ def study(
     workdir: PathLike | None = None,
     *,
     data: Data | None = None,
+    callbacks: Iterable[EventHandler] = (),
     shard: tuple[int, int] = (0, 1),
     quiet: bool = False,
 ) -> Report:
@@ -46,6 +49,7 @@ def study(
         config: A study's config, its shipped name, or its file.
         workdir: Where the study is kept. Without one, it lasts as long as the report does.
         data: What `load_data` or `from_frames` gave, in place of the config's paths.
+        callbacks: As in `train`. An event's `name` is that of its cell.
         shard: `(i, n)` makes this job `i` of `n` that share the folder.
         quiet: Whether to hide the notes and the progress bar.
     """
@@ -53,8 +57,8 @@ def study(
     with notes.showing(not quiet and hosts.is_main_process()):
         planned = Study(load_config(config), StudyFolder(folder), data, shard)
         notes.say(planned.describe())
-        failed = planned.run()
-        report = Report([folder], failed)
+        failed = planned.run(callbacks_of(planned.config.base, callbacks))
+        report = Report(folder, slices=planned.config.slices, failed=failed)
         if workdir:
             notes.say(f"\n{report!r}\n")
             hosts.on_main_process(lambda: report.save(workdir))
@@ -84,6 +88,7 @@ class Study:
             raise InputError(f"shard cannot be {shard}; it must be (i, n) with i from 0 to n - 1")
         self.config, self.folder, self.shard = config, folder, shard
         bundles = plan(config)
+        named_slicers(config.slices, RESERVED_NAMES)
         self.data = _data_by_cell([cell for bundle in bundles for cell in bundle], data)
         distinct = list({id(found): found for found in self.data.values()}.values())
         self.fingerprints = distinct[0].fingerprints if len(distinct) == 1 else {}
@@ -107,7 +112,7 @@ class Study:
         cells = [cell for bundle in self.bundles for cell in bundle]
         return describe_plan(cells, self.done, len(self.cells), self.shard)
 
-    def run(self) -> list[str]:
+    def run(self, callbacks: Sequence[EventHandler]) -> list[str]:
         """Trains what is left, and gives the names of the cells that failed."""
         note_unused(asked_in_vain(self.cells), "any of these models")
         left = [
@@ -118,16 +123,18 @@ class Study:
             # Bad data is one error now, and not a failure of each cell in turn.
             self.data[cell.name].logs(parse_options(cell.settings))
         hosts.on_main_process(
-            lambda: self.folder.start(self.config.base, self.cells, self.fingerprints)
+            lambda: self.folder.start(
+                self.config.base, self.cells, self.fingerprints, baseline_of(self.config)
+            )
         )
         started, failed = time.monotonic(), []
         for number, bundle in enumerate(self.bundles):
             if left[number]:
-                names = ", ".join(cell.name for cell in bundle)
+                names = ", ".join(cell.label for cell in bundle)
                 notes.say(
                     f"\n[{number + 1}/{len(left)}] {names}{describe_pace(started, left, number)}"
                 )
-            failed += self._run_bundle(bundle)
+            failed += self._run_bundle(bundle, callbacks)
         return failed
 
     def _placed(self, cell: PlannedCell) -> PlannedCell:
@@ -150,12 +157,15 @@ class Study:
                 spec.require_own(parts, self.data[cell.name].fingerprints)
         return final is not None and final.is_published
 
-    def _run_bundle(self, bundle: Sequence[PlannedCell]) -> list[str]:
+    def _run_bundle(
+        self, bundle: Sequence[PlannedCell], callbacks: Sequence[EventHandler]
+    ) -> list[str]:
         files, data = {cell.name: CellFile.of(cell) for cell in bundle}, self.data[bundle[0].name]
         with self._failing([cell.name for cell in bundle if cell.temperatures], files):
             _train(
                 [trial for cell in bundle for trial in trial_runs(self.folder, cell)],
                 data,
+                callbacks,
                 test=False,
             )
         finals: dict[str, RunSpec] = {}
@@ -169,7 +179,7 @@ class Study:
                 )
                 self._save_unless_finished(cell.name, files[cell.name])
         with self._failing(list(finals), files):
-            _train(list(finals.values()), data, test=True)
+            _train(list(finals.values()), data, callbacks, test=True)
         for name in [name for name in finals if not files[name].error]:
             hosts.on_main_process(functools.partial(self.folder.save, name, files[name]))
         # The programs of a whole study would take gigabytes.
@@ -219,13 +229,17 @@ def _data_by_cell(cells: Sequence[PlannedCell], given: Data | None) -> dict[str,
     return by_cell
 
 
-def _train(specs: Sequence[RunSpec], data: Data, *, test: bool) -> None:
+def _train(
+    specs: Sequence[RunSpec], data: Data, callbacks: Sequence[EventHandler], *, test: bool
+) -> None:
     """Trains those of the runs that lack their results, together wherever they can be."""
     together: dict[str, list[RunSpec]] = {}
     for spec in [spec for spec in specs if not spec.is_published]:
         together.setdefault(step_identity(spec.settings), []).append(spec)
     for group in together.values():
-        for spec, results in zip(group, train_together(group, data, test=test), strict=True):
+        for spec, results in zip(
+            group, train_together(group, data, callbacks, test=test), strict=True
+        ):
             if test:
                 auc = mean_and_spread(results.frame()["auc"])
                 mark = " (overlap)" if results.overlaps else ""

@@ -3,6 +3,7 @@
 import math
 
 from nnr_jax.errors import InputError
+from nnr_jax.evaluation.metrics import merit
 from nnr_jax.runs.resuming import RunSpec
 from nnr_jax.studies.folder import StudyFolder
 from nnr_jax.studies.plan import PlannedCell
@@ -18,7 +19,7 @@ def trial_runs(folder: StudyFolder, cell: PlannedCell) -> list[RunSpec]:
         RunSpec.of(
             cell.settings.changed(changes | {"temperature": temperature}),
             folder.trial(cell, temperature),
-            f"{cell.name} t={temperature:g}",
+            f"{cell.label} t={temperature:g}",
         )
         for temperature in cell.temperatures
     ]
@@ -36,12 +37,15 @@ def sweep_scores(folder: StudyFolder, cell: PlannedCell) -> Sweep:
 
 def final_run(folder: StudyFolder, cell: PlannedCell, sweep: Sweep) -> RunSpec:
     """The run at the best temperature of the sweep, or at the cell's own if it has no sweep."""
-    scores = {temperature: score for temperature, score in sweep if score is not None}
+    metric = cell.settings["train.select_by"]
+    scores = {
+        temperature: merit(metric, score) for temperature, score in sweep if score is not None
+    }
     if sweep and not scores:
         raise InputError("training diverged at every temperature")
     temperature = max(scores, key=scores.__getitem__, default=cell.settings["temperature"])
     settings = cell.settings.changed({"temperature": temperature})
-    return RunSpec.of(settings, folder.run(cell, temperature), cell.name)
+    return RunSpec.of(settings, folder.run(cell, temperature), cell.label)
 
 
 def known_runs(folder: StudyFolder, cell: PlannedCell) -> tuple[list[RunSpec], RunSpec | None]:

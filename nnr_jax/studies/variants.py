@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from nnr_jax.models import RECIPES, family_of
-from nnr_jax.models.hashing import is_custom, name_of
+from nnr_jax.models.hashing import is_custom
 from nnr_jax.runs.config.config import shown
 from nnr_jax.runs.config.custom import MODULES
-from nnr_jax.runs.config.language import FINGERPRINT, NAME
 from nnr_jax.runs.config.loading import PARTS
+from nnr_jax.runs.config.settings import FINGERPRINT_OF
 from nnr_jax.runs.resuming import SOURCES
 from nnr_jax.studies.cells import Cell, Variant
 from nnr_jax.studies.collect import FoundRun
+from nnr_jax.studies.labels import label_cells
 from nnr_jax.studies.plan import AXES, SET
 
 # These change a result by rounding or by chance alone, or are compared by their content.
@@ -26,7 +26,7 @@ INCIDENTAL = (
     "top_k",
     "train.seeds_at_once",
     "train.checkpoint_minutes",
-    FINGERPRINT,
+    *FINGERPRINT_OF.values(),
     *SOURCES,
 )
 
@@ -35,7 +35,6 @@ def into_cells(runs: Sequence[FoundRun]) -> tuple[list[Cell], list[str]]:
     """The runs as cells, and the keys in which they differ without that telling cells apart."""
     settings = [_settings(run) for run in runs]
     keys = _telling_keys(runs, settings)
-    custom = {value for own in settings for value in own.values() if is_custom(value)}
     # By data and split, so that a cell which has yet to finish is marked like its neighbours.
     overlaps: dict[tuple, dict[str, None]] = collections.defaultdict(dict)
     for run, own in zip(runs, settings, strict=True):
@@ -47,14 +46,9 @@ def into_cells(runs: Sequence[FoundRun]) -> tuple[list[Cell], list[str]]:
         variant = {key: own[key] for key in keys if key in own}
         if len({other.get("temperature") for other in settings if _axes(other) == _axes(own)}) == 1:
             variant.pop("temperature", None)
-        name = ", ".join(
-            f"{key}={_short(value, custom)}"
-            for key, value in variant.items()
-            if value != own["model"] or key == "user.scorer"
-        )
-        empty = Cell([], variant, name, list(overlaps[own.get("data"), own.get("data.holdout")]))
-        cells.setdefault((*_axes(own), *variant.items()), empty).runs.append(run)
-    return sorted(cells.values(), key=_order), _other_differences(settings, keys)
+        empty = Cell([], variant, list(overlaps[own.get("data"), own.get("data.holdout")]))
+        cells.setdefault((run.name, *_axes(own), *variant.items()), empty).runs.append(run)
+    return label_cells(list(cells.values())), _other_differences(settings, keys)
 
 
 def _settings(run: FoundRun) -> Variant:
@@ -73,14 +67,15 @@ def _settings(run: FoundRun) -> Variant:
     }:
         settings["data"] = hashlib.sha256(json.dumps(logs, sort_keys=True).encode()).hexdigest()[:6]
         settings["data.word_vectors"] = run.fingerprints.get("word_vectors", "none")[:6]
-    # By its content, as the data is, and under the last part of its name.
-    name, fingerprint = run.settings[NAME], run.settings[FINGERPRINT]
-    settings[NAME] = f"{Path(name).name}#{fingerprint[:12]}" if name else "none"
+    for key, fingerprint in FINGERPRINT_OF.items():
+        # By its content, as the data is, and under the last part of its name.
+        path, content = run.settings[key], run.settings[fingerprint]
+        settings[key] = f"{Path(path).name}#{content[:12]}" if path and content else "none"
     # Whatever a grid varies has rows of its own.
     return settings | {
         key: shown(value)
         for key, value in run.varied.items()
-        if key in SOURCES or key not in settings
+        if (key in SOURCES and key not in FINGERPRINT_OF) or key not in settings
     }
 
 
@@ -92,7 +87,9 @@ def _telling_keys(runs: Sequence[FoundRun], settings: Sequence[Variant]) -> list
     """A study's grid, parts that are not the model's, and whatever else tells runs apart."""
     keys = [key for run in runs for key in run.varied]
     for own in settings:
-        keys += [key for key in (*PARTS, NAME) if key not in AXES and is_custom(own.get(key))]
+        keys += [
+            key for key in (*PARTS, *FINGERPRINT_OF) if key not in AXES and is_custom(own.get(key))
+        ]
         keys += [key for key in MODULES if own.get(key, own["model"]) != own["model"]]
         keys += ["user.scorer"] if "user.scorer" in own else []
     if len({own["data"] for own in settings if "data" in own}) > 1:
@@ -117,15 +114,3 @@ def _other_differences(settings: Sequence[Variant], keys: Sequence[str]) -> list
         if not key.startswith(("news.", "user.", "train.batch_size")):
             differs[key] = table[key].nunique() > 1
     return list(differs.index[differs])
-
-
-def _short(value: str, labels: set[str]) -> str:
-    """A custom part without its hash, unless another has the same name."""
-    is_alone = sum(name_of(label) == name_of(value) for label in labels) == 1
-    return name_of(value) if value in labels and is_alone else value
-
-
-def _order(cell: Cell) -> tuple:
-    models = list(RECIPES)
-    place = (models.index(family_of(cell.model)), cell.fusion, models.index(cell.model))
-    return cell.variant.get("data", ""), *place, cell.variant_name, cell.objective

@@ -6,6 +6,7 @@ removes the old ones. So a kill or a full disk at any moment leaves the previous
 
 import dataclasses
 import functools
+import math
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -33,15 +34,16 @@ class Entry:
     best: str | None
     epochs: list[dict[str, Any]]
     position: Position
+    stopped: bool
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Entry":
         position = Position(**{**stored["position"], "losses": tuple(stored["position"]["losses"])})
         rows = [
-            {**row, "epoch": int(row["epoch"]), "loss": float(row["loss"])}
+            {**row, "epoch": _number(row["epoch"]), "loss": float(row["loss"])}
             for row in stored["epochs"]
         ]
-        return cls(stored["state"], stored["best"], rows, position)
+        return cls(stored["state"], stored["best"], rows, position, bool(stored.get("stopped")))
 
 
 class Checkpoints:
@@ -51,7 +53,7 @@ class Checkpoints:
     while the run is extended, even once a later epoch is better.
     """
 
-    def __init__(self, workdir: Path, published: Mapping[int, int | None] | None = None) -> None:
+    def __init__(self, workdir: Path, published: Mapping[int, float | None] | None = None) -> None:
         self.workdir, self.path = workdir, workdir / FOLDER
         self._published = {_best_folder(*pair) for pair in (published or {}).items()}
         self._entries: dict[int, Entry] = {}
@@ -70,23 +72,23 @@ class Checkpoints:
         return seed in self._entries
 
     def last_epoch(self, seed: int) -> int:
-        """The last epoch that a seed has completed."""
+        """The epoch in which a seed was last validated."""
         rows = self._entries[seed].epochs if self.has(seed) else []
-        return rows[-1]["epoch"] if rows else 0
+        return math.ceil(rows[-1]["epoch"]) if rows else 0
 
     def progress(self, replica: Replica, rule: StoppingRule, label: str) -> SeedProgress:
         """How far a seed had come at the last save."""
         if (entry := self._entries.get(replica.seed)) is None:
             return SeedProgress(replica, rule, self.workdir, label, [], Position(rule.first_epoch))
         progress = SeedProgress(
-            replica, rule, self.workdir, label, list(entry.epochs), entry.position
+            replica, rule, self.workdir, label, list(entry.epochs), entry.position, entry.stopped
         )
         with reading(self.path / LEDGER):
             if progress.best and entry.best != _best_folder(replica.seed, progress.best_epoch):
                 raise ValueError(f"seed {replica.seed}'s best epoch is not the one saved")
         return progress
 
-    def best(self, seed: int, epoch: int | None) -> Params:
+    def best(self, seed: int, epoch: float | None) -> Params:
         """A seed's weights after its best epoch."""
         return load_arrays(self.path, _best_folder(seed, epoch))
 
@@ -111,7 +113,11 @@ class Checkpoints:
             if best is not None and progress.best_epoch is not None:
                 self._store(best_folder := _best_folder(seed, progress.best_epoch), best)
             entries[seed] = Entry(
-                state_folder, best_folder, list(progress.epochs), progress.position
+                state_folder,
+                best_folder,
+                list(progress.epochs),
+                progress.position,
+                progress.stopped,
             )
         listed = {seed: dataclasses.asdict(entry) for seed, entry in entries.items()}
         ledger = {"seeds_at_once": seeds_at_once, "seeds": listed}
@@ -155,8 +161,12 @@ class Checkpoints:
         }
 
 
-def _best_folder(seed: int, epoch: int | None) -> str:
+def _best_folder(seed: int, epoch: float | None) -> str:
     return f"seed_{seed}/best_epoch_{epoch}"
+
+
+def _number(epoch: Any) -> float:
+    return int(epoch) if float(epoch).is_integer() else float(epoch)
 
 
 def _name(path: tuple) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnr_jax.notes import say
 from nnr_jax.training import devices
+from nnr_jax.training.callbacks.events import EventCallback, EventHandler
 from nnr_jax.training.callbacks.progress_bar import ProgressCallback
 from nnr_jax.training.callbacks.saving import CheckpointCallback
 from nnr_jax.training.callbacks.tensorboard import TensorBoardCallback
@@ -29,6 +30,7 @@ def fit(
     *,
     at_once: int | None,
     checkpoint_minutes: float,
+    handlers: Sequence[EventHandler] = (),
 ) -> None:
     """Trains until every seed is finished. `checkpoints` has those of each seed's workdir."""
     unfinished = [seed for seed in seeds if not seed.finished]
@@ -47,13 +49,13 @@ def fit(
         at_once = at_once or replicas_at_once(stepper, [seed.replica for seed in unfinished])
         if at_once < len(seeds):
             say(f"training {at_once} of the {len(seeds)} replicas at a time")
-        logs = callbacks.enter_context(TensorBoardCallback())
+        events, logs = EventCallback(handlers), callbacks.enter_context(TensorBoardCallback())
         saving = callbacks.enter_context(
             CheckpointCallback(checkpoints, at_once, checkpoint_minutes)
         )
         for group in list(_unfinished_groups(seeds, at_once)):
             states = _states(stepper.model, group, checkpoints)
-            loop = Loop(stepper, validate, group, states, [progress, logs, saving])
+            loop = Loop(stepper, validate, group, states, [events, progress, logs, saving])
             loop.run()
             del loop, states  # Frees this group's memory before the next one takes its own.
 

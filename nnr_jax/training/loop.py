@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from nnr_jax.models.build import Params
+from nnr_jax.training.precision import all_finite
 from nnr_jax.training.progress import Position, SeedProgress
-from nnr_jax.training.replicas import STEPS_AHEAD, Stepper, all_finite, select
-from nnr_jax.training.step import State
+from nnr_jax.training.replicas import STEPS_AHEAD, Stepper, select
+from nnr_jax.training.step import Replica, State
 
-Validate = Callable[[Params], dict[str, float]]
+Validate = Callable[[Params, Replica], dict[str, float]]
 
 
 class Callback:
@@ -28,10 +29,10 @@ class Callback:
         """After a step has been sent to the device."""
 
     def on_validation(self, loop: "Loop", seed: SeedProgress, params: Params) -> None:
-        """After a seed's row for this epoch has been added to `seed.epochs`."""
+        """After a seed's row for this validation has been added to `seed.epochs`."""
 
-    def on_epoch(self, loop: "Loop") -> None:
-        """After every seed of the group has been validated."""
+    def on_validated(self, loop: "Loop") -> None:
+        """After every seed that was due has been validated."""
 
 
 class Loop:
@@ -74,9 +75,8 @@ class Loop:
         while not self.finished:
             if self.position.epoch:  # Epoch 0 is the untrained model.
                 self._train_epoch()
-            self._validate_epoch()
-            for callback in self._callbacks:
-                callback.on_epoch(self)
+            if not self.finished:
+                self._validate_seeds([seed for seed in self.seeds if not seed.finished])
 
     def catch_up(self, leave: int = 0) -> None:
         """Waits for all steps but the last `leave`, and adds them to the seeds' positions."""
@@ -105,33 +105,70 @@ class Loop:
             self._losses_on_the_way.append(losses)
             # Only older steps are awaited, so the device always has the next one queued.
             self.catch_up(leave=STEPS_AHEAD)
+            if due := self._due_within_epoch():
+                self.catch_up()
+                self._validate_seeds(due)
+                if self.finished:
+                    return
             for callback in self._callbacks:
                 callback.on_step(self)
         self.catch_up()
 
-    def _validate_epoch(self) -> None:
-        for index, seed in enumerate(self.seeds):
-            if not seed.finished:
-                params = select(self.states.params, index)
-                seed.epochs.append(self._history_row(seed, params))
-                for callback in self._callbacks:
-                    callback.on_validation(self, seed, params)
-            seed.position = Position(seed.position.epoch + 1)
+    def _due_within_epoch(self) -> list[SeedProgress]:
+        """The seeds to validate after the latest step, unless that ends an epoch."""
+        steps = self.steps_done + len(self._losses_on_the_way)
+        if not steps % self.stepper.sampler.steps_per_epoch:
+            return []
+        return [
+            seed
+            for seed in self.seeds
+            if not seed.finished
+            and (
+                (seed.rule.validate_every and not steps % seed.rule.validate_every)
+                or self._epochs_after(steps) >= seed.rule.epochs
+            )
+        ]
+
+    def _validate_seeds(self, due: Sequence[SeedProgress]) -> None:
+        for seed in due:
+            params = select(self.states.params, self.seeds.index(seed))
+            seed.epochs.append(self._history_row(seed, params))
+            for callback in self._callbacks:
+                callback.on_validation(self, seed, params)
+        if not self.steps_done % self.stepper.sampler.steps_per_epoch:
+            for seed in self.seeds:
+                seed.position = Position(seed.position.epoch + 1)
+        for callback in self._callbacks:
+            callback.on_validated(self)
+        self._clock = self._read_clock()
 
     def _history_row(self, seed: SeedProgress, params: Params) -> dict:
-        position = seed.position
+        """A validation's metrics, with the loss and the time of the steps since the last one."""
+        position, sampler = seed.position, self.stepper.sampler
+        earlier = [row for row in seed.epochs if row["epoch"] > position.epoch - 1]
+        seen = sum(row["train_impressions"] for row in earlier)
         # An fp16 step that overflowed was skipped, and so is its loss.
-        losses = [loss for loss in position.losses if np.isfinite(loss)]
-        return {
-            "seed": seed.seed,
-            "epoch": position.epoch,
-            "loss": float(np.mean(losses)) if losses and all_finite(params) else np.nan,
-            **{f"valid_{name}": value for name, value in self._validate(params).items()},
-            "train_impressions": self.stepper.sampler.size if position.epoch else 0,
+        losses = list(filter(np.isfinite, position.losses[seen // sampler.batch_size :]))
+        so_far = {
+            "train_impressions": min(len(position.losses) * sampler.batch_size, sampler.size),
             "train_seconds": position.seconds,
             "compile_seconds": position.compile_seconds,
+        }
+        metrics = self._validate(params, seed.replica)
+        return {
+            "seed": seed.seed,
+            "epoch": min(self._epochs_after(self.steps_done), seed.rule.epochs),
+            **({"step": self.steps_done} if seed.rule.validate_every else {}),
+            "loss": float(np.mean(losses)) if losses and all_finite(params) else np.nan,
+            **{f"valid_{name}": value for name, value in metrics.items()},
+            **{key: total - sum(row[key] for row in earlier) for key, total in so_far.items()},
             "replicas": len(self.seeds),
         }
+
+    def _epochs_after(self, steps: int) -> float:
+        """A whole number at an epoch's end. A fraction has just the digits to tell steps apart."""
+        each = self.stepper.sampler.steps_per_epoch
+        return round(steps / each, len(str(each)) + 1) if steps % each else steps // each
 
     def _read_clock(self) -> np.ndarray:
         """The time now, and that spent compiling so far."""

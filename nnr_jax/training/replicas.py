@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -39,12 +38,6 @@ def select(stacked: Any, index: int) -> Any:
 def _select(stacked: Any, index: int) -> Any:
     replicas = len(jax.tree.leaves(stacked)[0])
     return devices.constrain(jax.tree.map(lambda array: array[index], stacked), replicas)
-
-
-@jax.jit
-def all_finite(tree: Any) -> Array:
-    """Whether no array holds a NaN or an infinity."""
-    return jnp.stack([jnp.isfinite(array).all() for array in jax.tree.leaves(tree)]).all()
 
 
 @jax.jit
@@ -113,8 +106,8 @@ class Stepper:
 
     def placed_model(self, replicas: int) -> Model:
         """What a step reads of the model, on the devices."""
-        needed = dataclasses.replace(self.model, pretrained=NOTHING_PRETRAINED, defaults=None)  # type: ignore[arg-type]
-        return devices.place(needed, replicas)
+        unread: dict = {"pretrained": NOTHING_PRETRAINED, "start": None, "defaults": None}
+        return devices.place(dataclasses.replace(self.model, **unread), replicas)
 
     def placed_batches(
         self, seeds: Sequence[int], epoch: int, start: int = 0

@@ -1,7 +1,8 @@
-"""`init`, `loss` and `step` for one replica, as pure functions."""
+"""`init`, `loss`, `apply_gradients` and `step` for one replica, as pure functions."""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +14,15 @@ from jax.typing import ArrayLike
 
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.batching.training import TrainingBatch
-from nnr_jax.models.build import Params, Pretrained, count_parameters, init_params
+from nnr_jax.models.build import Params, Pretrained, count_parameters, init_params, with_weights
 from nnr_jax.models.part import LOSSES
 from nnr_jax.models.recommender import Recommender
 from nnr_jax.objectives import Objective
 from nnr_jax.training.auxiliary import auxiliary_loss
 from nnr_jax.training.optimizer import Optimizer
+from nnr_jax.training.precision import all_finite, first_loss_scale, next_loss_scale, scale_gradient
 from nnr_jax.training.user_rows import UserRows
 
-INITIAL_LOSS_SCALE = 2.0**13
 STATIC = {"static": True}
 
 
@@ -32,6 +33,13 @@ class Replica(NamedTuple):
     learning_rate: Any
     temperature: Any
     objective: Any = 0
+
+
+class Start(NamedTuple):
+    """Another run's weights, stacked by its `seeds`. A seed that it lacks takes the first's."""
+
+    seeds: Any
+    weights: Pretrained
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +55,9 @@ class Model:
         catalogue: The training articles.
         pretrained: The weights that do not start at random.
         defaults: The config's learning rate, temperature and objective.
+        start: The weights of `train.init_from`.
+        own_step: The function `train.step`.
+        loss_scale: Within a step in fp16, what the backward pass is scaled by.
     """
 
     recommender: Recommender = dataclasses.field(metadata=STATIC)
@@ -56,6 +67,9 @@ class Model:
     catalogue: Catalogue
     pretrained: Pretrained
     defaults: Replica
+    start: Start | None = None
+    own_step: Callable | None = dataclasses.field(default=None, metadata=STATIC)
+    loss_scale: ArrayLike | None = None
 
     def __repr__(self) -> str:
         names = " + ".join(part.class_name for part in self.recommender.parts)
@@ -81,6 +95,11 @@ class State(NamedTuple):
     optimizer: optax.OptState
     loss_scale: DynamicScale | None
 
+    @property
+    def key(self) -> Array:
+        """The random key of the next step, which follows from the seed and the step's number."""
+        return jax.random.fold_in(_keys(self.replica)[1], self.step)
+
 
 def init(
     model: Model,
@@ -101,11 +120,10 @@ def init(
         jnp.int32(defaults.objective),
     )
     params = init_params(model.recommender, _keys(replica)[0], model.pretrained)
-    loss_scale = None
-    if model.recommender.dtype == jnp.float16:
-        # Arrays, as the step returns them: Python numbers would make it compile twice.
-        start: dict = {"fin_steps": jnp.int32(0), "scale": jnp.float32(INITIAL_LOSS_SCALE)}
-        loss_scale = DynamicScale(**start)
+    if model.start:
+        own = jnp.argmax(model.start.seeds == replica.seed)
+        params = with_weights(params, jax.tree.map(lambda array: array[own], model.start.weights))
+    loss_scale = first_loss_scale() if model.recommender.dtype == jnp.float16 else None
     moments = model.optimizer.build(replica.learning_rate).init(params)
     return State(replica, jnp.int32(0), params, moments, loss_scale)
 
@@ -113,55 +131,84 @@ def init(
 def loss(model: Model, params: Params, batch: TrainingBatch, key: Array | None = None) -> Array:
     """A batch's loss at the config's temperature, with any auxiliary losses.
 
-    A random `key` turns dropout on.
+    A random `key`, such as `state.key`, turns dropout on.
     """
-    recommender, replica = model.recommender, model.defaults
+    if model.loss_scale is not None:
+        # Gradients are scaled only on their way through fp16, so no caller need know of it.
+        params = scale_gradient(params, 1 / model.loss_scale)
+    recommender = model.recommender
     rngs = {} if key is None else {"dropout": key}
     variables = recommender.variables_for(params)
     scored, sown = recommender.apply(
         variables, model.catalogue, batch.batch, rngs=rngs, mutable=[LOSSES]
     )
+    vectors = {}
+    if needs_vectors(model.objectives):
+        vectors["user_vectors"] = scored.users.astype(jnp.float32)[batch.lists]
+        vectors["candidate_vectors"] = scored.candidates.astype(jnp.float32)[batch.lists]
     scores = scored.scores[batch.lists]
-    labels = jnp.broadcast_to(jnp.arange(scores.shape[-1]) == 0, scores.shape)
+    total = objective_loss(model.objectives, model.defaults, scores, batch.mask, **vectors)
+    total += auxiliary_loss(recommender, sown.get(LOSSES, {}), batch)
+    return total if model.loss_scale is None else scale_gradient(total, model.loss_scale)
+
+
+def needs_vectors(objectives: tuple[Objective, ...]) -> bool:
+    """Whether an objective reads the users' or the candidates' vectors, beside the scores."""
+    return any(getattr(objective, "needs_vectors", False) for objective in objectives)
+
+
+def objective_loss(
+    objectives: tuple[Objective, ...], replica: Replica, scores: Array, mask: Any, **vectors: Array
+) -> Array:
+    """A replica's objective, on lists of a click's score and then its negatives'."""
     given = {
-        "mask": jnp.broadcast_to(batch.mask[..., None], scores.shape),
+        "labels": jnp.broadcast_to(jnp.arange(scores.shape[-1]) == 0, scores.shape),
+        "mask": jnp.broadcast_to(mask[..., None], scores.shape),
         "temperature": replica.temperature,
     }
-    if any(getattr(objective, "needs_vectors", False) for objective in model.objectives):
-        given["user_vectors"] = scored.users.astype(jnp.float32)[batch.lists]
-        given["candidate_vectors"] = scored.candidates.astype(jnp.float32)[batch.lists]
     # Objectives share one compiled step. A switch keeps the others out of this one's gradient.
-    choices = [
-        functools.partial(objective, labels=labels, **given) for objective in model.objectives
-    ]
-    main = jax.lax.switch(replica.objective, choices, scores)
-    return main + auxiliary_loss(recommender, sown.get(LOSSES, {}), batch)
+    choices = [functools.partial(objective, **given, **vectors) for objective in objectives]
+    return jax.lax.switch(replica.objective, choices, scores)
+
+
+def apply_gradients(
+    model: Model, state: State, gradients: Params, *, loss: ArrayLike | None = None
+) -> State:
+    """The state after the optimiser's update. In fp16, an overflow only lowers the loss scale.
+
+    Args:
+        model: `Setup.model`, or the one that a step is given.
+        state: One replica's state.
+        gradients: A tree like `state.params`.
+        loss: The batch's loss, for the few optimisers that read it.
+    """
+    state = state._replace(step=state.step + 1)
+    optimizer = model.optimizer.build(state.replica.learning_rate)
+    extras = {} if loss is None else {"value": loss}
+    updates, moments = optimizer.update(gradients, state.optimizer, state.params, **extras)
+    updated = state._replace(params=optax.apply_updates(state.params, updates), optimizer=moments)
+    if state.loss_scale is None:
+        return updated
+    finite = all_finite(gradients)
+    kept = jax.tree.map(lambda new, old: jnp.where(finite, new, old), updated, state)
+    return kept._replace(loss_scale=next_loss_scale(state.loss_scale, finite))
 
 
 def step(model: Model, state: State, batch: TrainingBatch) -> tuple[State, Array]:
-    """The next state, and the batch's loss. In fp16, an overflow only lowers the loss scale."""
+    """The next state, and the batch's loss. If the config has a `train.step`, this takes that."""
     if model.user_rows:
         rows = UserRows.of(model.recommender, batch)
         narrow = dataclasses.replace(model, recommender=rows.recommender, user_rows=False)
         updated, value = step(narrow, rows.take(state), rows.batch)
         return rows.put(updated, state), value
-    model = dataclasses.replace(model, defaults=state.replica)
-    key = jax.random.fold_in(_keys(state.replica)[1], state.step)
-    state = state._replace(step=state.step + 1)
-    batch_loss = functools.partial(loss, model, batch=batch, key=key)
-    if state.loss_scale is None:
-        value, gradients = jax.value_and_grad(batch_loss)(state.params)
-        return _update(model, state, value, gradients), value
-    scale, finite, value, gradients = state.loss_scale.value_and_grad(batch_loss)(state.params)
-    updated = _update(model, state, value, gradients)
-    kept = jax.tree.map(lambda new, old: jnp.where(finite, new, old), updated, state)
-    return kept._replace(loss_scale=scale), value
-
-
-def _update(model: Model, state: State, value: Array, gradients: Params) -> State:
-    optimizer = model.optimizer.build(state.replica.learning_rate)
-    updates, moments = optimizer.update(gradients, state.optimizer, state.params, value=value)
-    return state._replace(params=optax.apply_updates(state.params, updates), optimizer=moments)
+    scale = state.loss_scale.scale if state.loss_scale else None
+    own = dataclasses.replace(model, defaults=state.replica, loss_scale=scale, own_step=None)
+    if model.own_step:
+        updated, value = model.own_step(own, state, batch)
+        # Dropout and checkpoints go by this count, however often that step applies gradients.
+        return updated._replace(step=state.step + 1), value
+    value, gradients = jax.value_and_grad(loss, argnums=1)(own, state.params, batch, state.key)
+    return apply_gradients(own, state, gradients, loss=value), value
 
 
 def _keys(replica: Replica) -> Array:

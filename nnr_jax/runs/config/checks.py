@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from nnr_jax.batching import negatives
 from nnr_jax.data.download import DATASETS
 from nnr_jax.data.split import HOLDOUTS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.evaluation.beyond_accuracy import BY_IMPRESSION, names
-from nnr_jax.evaluation.metrics import METRICS, PAIRED, TABLE_COLUMNS
+from nnr_jax.evaluation.metrics import LOSS, METRICS, PAIRED, TABLE_COLUMNS
 from nnr_jax.models import RECIPES
 from nnr_jax.models.hashing import CustomPart, is_custom, name_of
 from nnr_jax.models.language.bert import POOLINGS
@@ -36,6 +37,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "user.encoder": RECIPES,
     "user.scorer": SCORERS,
     "train.optimizer": OPTIMIZERS,
+    "train.negatives_from": negatives.SOURCES,
     "train.schedule": SCHEDULES,
     "train.user_updates": ("dense", "rows"),
     "language_model.pooling": POOLINGS,
@@ -49,6 +51,7 @@ RULES: dict[str, Rule] = {
     "seeds": ("whole numbers from 0 to 4294967295", lambda n: type(n) is int and 0 <= n < 2**32),
     "data.train": ("paths", lambda value: isinstance(value, str)),
     "data.entity_confidence": RATE,
+    "data.fraction": ("above 0 and at most 1", lambda value: 0 < value <= 1),
     "data.entity_count": NOT_NEGATIVE,
     "news.width": ("4 or more", lambda value: value >= 4),
     "scl_weight": ("from 0 to 1", lambda value: 0 <= value <= 1),
@@ -57,6 +60,8 @@ RULES: dict[str, Rule] = {
         f"a whole number from 0, or {ALL!r}",
         lambda value: str(value).isdecimal() or value == ALL,
     ),
+    "train.init_from": ("a run or its workdir", lambda value: isinstance(value, str)),
+    "train.step": ("a function", lambda value: isinstance(value, CustomPart)),
     "train.weight_decay": NOT_NEGATIVE,
     "train.warmup_steps": NOT_NEGATIVE,
     "train.checkpoint_minutes": NOT_NEGATIVE,
@@ -69,7 +74,13 @@ RULES: dict[str, Rule] = {
 # These have a default that is derived again when they are unset.
 DERIVED_DEFAULTS: tuple[str, ...] = ("data.holdout", "data.split_unspaced", "data.fold_case")
 MAY_BE_UNSET = ("data.word_vectors", "train.batch_size", *DERIVED_DEFAULTS)
-MAY_BE_EMPTY = ("metrics", "top_k", "batching.title_groups", "batching.history_groups")
+MAY_BE_EMPTY = (
+    "metrics",
+    "top_k",
+    "train.callbacks",
+    "batching.title_groups",
+    "batching.history_groups",
+)
 
 
 def check(values: Mapping[str, Any]) -> None:
@@ -129,8 +140,8 @@ def _check_optimizer(values: Mapping[str, Any]) -> None:
 
 def _check_metrics(values: Mapping[str, Any]) -> None:
     own = [name_of(metric) for metric in values["metrics"]]
-    if len(set(own) - {*METRICS, *TABLE_COLUMNS}) < len(own):
+    if len(set(own) - {*METRICS, *TABLE_COLUMNS, LOSS}) < len(own):
         raise InputError(f"metrics cannot be named {', '.join(own)}; each needs a new name")
     beyond, paired = names(values["top_k"]), names(values["top_k"], BY_IMPRESSION)
-    require_choice("train.select_by", values["train.select_by"], (*METRICS, *own, *beyond))
+    require_choice("train.select_by", values["train.select_by"], (*METRICS, LOSS, *own, *beyond))
     require_choice("compare.metric", values["compare.metric"], (*PAIRED, *own, *paired))

@@ -1,11 +1,19 @@
 """A `ConfigDict` that keeps what the user asked for apart from what was derived."""
 
+import collections
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from nnr_jax.models.hashing import name_of
+
+# These keys hold a mapping of the user's own names, and are no sections.
+NAMED = ("variants", "slices")
+
+
+class Named(collections.UserDict):
+    """A mapping that a `ConfigDict` leaves as it is. It would sort a dict, and refuse its dots."""
 
 
 class Config(ConfigDict):
@@ -19,6 +27,9 @@ class Config(ConfigDict):
         super().__init__(*arguments, **options)
 
     def __setitem__(self, key: str, value: Any) -> None:
+        if key in NAMED and isinstance(value, Mapping | ConfigDict):
+            # A ConfigDict sorts its keys only as it lists them.
+            value = Named({name: value[name] for name in getattr(value, "_fields", value)})
         super().__setitem__(key, value)
         self._derived.discard(key)
 
@@ -53,7 +64,7 @@ class Config(ConfigDict):
 def flatten(config: Mapping[str, Any] | ConfigDict) -> Iterator[tuple[str, Any]]:
     """Each dotted key with its value."""
     for key, value in config.items():
-        if isinstance(value, Mapping | ConfigDict):
+        if isinstance(value, Mapping | ConfigDict) and key not in NAMED:
             yield from ((f"{key}.{inner}", leaf) for inner, leaf in flatten(value))
         else:
             yield key, value
@@ -63,7 +74,7 @@ def derived_keys(config: Mapping[str, Any] | ConfigDict) -> Iterator[str]:
     """The dotted keys whose values the user did not ask for. A `config.json` lists its own."""
     yield from config._derived if isinstance(config, Config) else config.get("derived", ())
     for key, value in config.items():
-        if isinstance(value, Mapping | ConfigDict):
+        if isinstance(value, Mapping | ConfigDict) and key not in NAMED:
             yield from (f"{key}.{inner}" for inner in derived_keys(value))
 
 
@@ -76,6 +87,8 @@ def shown(value: Any) -> str:
     """A setting's value as short text."""
     if isinstance(value, str | int | float | None):
         return str(value)
+    if isinstance(value, Named):
+        return ", ".join(map(str, value))
     if type(value) in (tuple, list):
         return f"({', '.join(map(shown, value))}{',' if len(value) == 1 else ''})"
     return name_of(value)

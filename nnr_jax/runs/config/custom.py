@@ -1,5 +1,6 @@
 """Objects in a config: from modules and functions to the text that a run stores, and back."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -43,7 +44,10 @@ def with_parts_as_text(values: Mapping[str, Any]) -> dict[str, Any]:
     labelled["metrics"] = tuple(
         CustomPart.of(metric) if callable(metric) else metric for metric in metrics
     )
-    return labelled
+    if isinstance(source := values["train.init_from"], os.PathLike):
+        labelled["train.init_from"] = os.fspath(source)
+    # Callbacks hold loggers and trials, which no later call would have. So they are not stored.
+    return labelled | {"train.callbacks": ()}
 
 
 def _object_of(value: Any) -> Any:
@@ -116,7 +120,11 @@ def with_parts_restored(stored: Settings, parts: Iterable[Any] | ConfigDict) -> 
 
 def _parts_in(config: ConfigDict) -> Iterator[Any]:
     """The modules, functions and optimisers of a run's config, or of a study's."""
-    for _, value in flatten(config):
+    for overrides in config.get("variants", {}).values():
+        yield from _parts_in(overrides)
+    for key, value in flatten(config):
+        if key.endswith("callbacks"):
+            continue
         for item in value if type(value) is tuple else (value,):
             if isinstance(item, CustomPart | optax.GradientTransformation) or callable(item):
                 yield item

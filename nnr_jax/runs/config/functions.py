@@ -1,9 +1,10 @@
-"""Makes plain functions objectives and metrics."""
+"""Makes plain functions objectives, metrics, steps and sources of negatives."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +12,7 @@ from jax import Array
 from nnr_jax.errors import InputError
 from nnr_jax.models.calling import arguments_of, naming_errors, require_shape
 from nnr_jax.models.hashing import CustomPart, name_of
+from nnr_jax.training.step import Model, State
 
 VECTORS = ("user_vectors", "candidate_vectors")
 
@@ -54,6 +56,47 @@ class CustomMetric:
                 "metric", self.custom, inputs, scores.shape[:1], "a value per impression"
             )
         return np.where(labels.any(axis=1) & (mask & ~labels).any(axis=1), values, np.nan)
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomStep:
+    """A user's function in place of `step`."""
+
+    custom: CustomPart
+
+    def __call__(self, model: Model, state: State, batch: Any) -> tuple[State, Array]:
+        description = f"the step {name_of(self.custom)}"
+        with naming_errors(description, {"its first parameters": state.params}):
+            result = self.custom.part(model, state, batch)
+        if not (type(result) is tuple and len(result) == 2 and isinstance(result[0], State)):
+            raise InputError(f"{description} must return the next state and the loss")
+        if _layout(result[0]) != _layout(state):
+            raise InputError(f"{description} must keep the state's fields, shapes and dtypes")
+        loss = require_shape(description, result[1], (), "the loss as one number")
+        return result[0], loss.astype(jnp.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomNegatives:
+    """A user's function that proposes a negative for each click that it is given."""
+
+    custom: CustomPart
+
+    def __call__(self, **offered: Any) -> np.ndarray:
+        shape, total = offered["clicked"].shape, len(offered["articles"])
+        role, meaning = "source of negatives", "a row of `articles` for each click"
+        rows = np.asarray(_call(role, self.custom, offered, shape, meaning))
+        if rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= total:
+            raise InputError(
+                f"the {role} {name_of(self.custom)} must return {meaning}: "
+                f"whole numbers from 0 to {total - 1}"
+            )
+        return rows
+
+
+def _layout(state: State) -> list:
+    leaves = jax.tree.leaves_with_path(state)
+    return [(path, jnp.shape(leaf), jnp.result_type(leaf)) for path, leaf in leaves]
 
 
 def _require_mask(role: str, custom: CustomPart) -> None:

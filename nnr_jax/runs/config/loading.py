@@ -21,8 +21,8 @@ from nnr_jax.files import user_path
 from nnr_jax.models import RECIPES
 from nnr_jax.runs.config.config import Config, derived_keys, flatten
 
-# A config, a shipped config's name, or the path of a config file.
-ConfigLike: TypeAlias = ConfigDict | str | os.PathLike
+# A config or a dict of its keys, a shipped config's name, or the path of a config file.
+ConfigLike: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike
 TYPE_NAMES = {
     int: "a whole number",
     float: "a number",
@@ -31,8 +31,9 @@ TYPE_NAMES = {
     bool: "True or False",
 }
 # These take a shipped name, or a part of the user's own.
-PARTS = ("objective", "news.encoder", "user.encoder", "user.scorer", "train.optimizer")
-STUDY_KEYS = {"base", "models", "fusions", "objectives", "temperatures", "grid"}
+PARTS: tuple[str, ...] = ("objective", "news.encoder", "user.encoder", "user.scorer")
+PARTS += ("train.optimizer", "train.negatives_from", "train.step")
+STUDY_KEYS = {"base", "models", "fusions", "objectives", "temperatures", "grid", "variants"}
 
 
 def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -87,10 +88,12 @@ def assign(config: ConfigDict, key: str, value: Any) -> None:
         parent, section = section, section[part]
     if isinstance(section, ConfigDict):
         raise _unknown_key(config, key, [*sections, name])
-    if value is None or (isinstance(value, str) and value == "None"):
+    if key == "variants":
+        parent[name] = _variants(value)
+    elif value is None or (isinstance(value, str) and value == "None"):
         parent.get_ref(name)  # A key that has become a reference keeps its type.
         parent[name] = None
-    elif key.removeprefix("base.") in PARTS:
+    elif key.removeprefix("base.") in (*PARTS, "train.init_from"):
         parent[name] = value
     else:
         parent[name] = _convert(key, value, parent.get_type(name))
@@ -152,6 +155,13 @@ def _convert(key: str, given: Any, kind: type) -> Any:
         value = float(value)
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{key} cannot be {given!r}; it must be {TYPE_NAMES[kind]}")
+    return value
+
+
+def _variants(given: Any) -> Any:
+    value = (_literal(given) if isinstance(given, str) else given) or {}
+    if not isinstance(value, Mapping | ConfigDict):
+        raise InputError(f"variants cannot be {given!r}; it must map each name to its settings")
     return value
 
 

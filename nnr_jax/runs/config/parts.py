@@ -8,6 +8,7 @@ from nnr_jax.models import DotProduct, LateFusion, MultiViewEncoder, NewsEncoder
 from nnr_jax.models.adapter import NewsAdapter, ScorerAdapter, UserAdapter
 from nnr_jax.models.hashing import given_fields, is_custom, name_of
 from nnr_jax.models.language.bert import Bert
+from nnr_jax.models.multi_view import VECTORS
 from nnr_jax.models.part import Part
 from nnr_jax.models.parts import Parts
 from nnr_jax.runs.config.custom import shipped_parts
@@ -42,8 +43,10 @@ def _news_encoder(values: Mapping[str, Any], bert: Bert | None) -> NewsEncoder:
         return news
     if bert and "title" not in news.views:
         raise InputError("a language model reads the title, which news.views leaves out")
-    news = news.clone(bert=bert)
-    is_open = values["news.dropout"] is None and "dropout" in open_fields("news.encoder", values)
+    news, keys = news.clone(bert=bert), open_fields("news.encoder", values)
+    if values["data.article_vectors"] and values["news.views"] is None and "views" in keys:
+        news = news.clone(views=tuple(dict.fromkeys((*news.views, VECTORS))))
+    is_open = values["news.dropout"] is None and "dropout" in keys
     return news.clone(dropout=0.0) if is_open and not news.has_dropout_in_views else news
 
 

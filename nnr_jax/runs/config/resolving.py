@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from nnr_jax.batching.negatives import RECENT
 from nnr_jax.configs import base
+from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.fields import ALONG_TITLE, VOCABULARY_OF
 from nnr_jax.errors import InputError
 from nnr_jax.models import RECIPES, LateFusion
@@ -88,6 +90,7 @@ def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
         "data.word_vectors": reads_words,
         "data.fold_case": reads_words,
         "data.split_unspaced": reads_words,
+        "data.article_vectors": ARTICLE_VECTORS in fields,
         "data.holdout": not values["data.valid"],
         "data.title_length": not fields.isdisjoint(ALONG_TITLE),
         "data.abstract_length": "abstract" in fields,
@@ -96,6 +99,7 @@ def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
         "data.entity_count": reads_entities,
         "data.dataset": not values["data.train"] and not values["data.synthetic"],
         "train.learning_rate": not Optimizer(values["train.optimizer"]).has_own_rate,
+        "train.recent_impressions": values["train.negatives_from"] == RECENT,
         "train.user_updates": bool(parts.user_vectors),
     }
     return {key for key in is_used if not is_used[key] and values[key] is not None}

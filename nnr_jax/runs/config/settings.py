@@ -8,8 +8,15 @@ from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
 from nnr_jax.runs.config.config import flatten
-from nnr_jax.runs.config.language import FINGERPRINT
+from nnr_jax.runs.config.language import FINGERPRINT, NAME
 from nnr_jax.runs.config.loading import default_values, load_config
+
+# These name a file or a folder, and count by the hash of its content.
+FINGERPRINT_OF: dict[str, str] = {
+    NAME: FINGERPRINT,
+    "data.article_vectors": "data.article_vectors_fingerprint",
+    "train.init_from": "train.init_from_fingerprint",
+}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -22,10 +22,11 @@ def by_seed(cells: Sequence[Cell]) -> pd.DataFrame:
         table = table.join([cell.metrics("test"), cell.metrics("valid").add_prefix("valid_")])
         counts = cell.context.get("parameters")
         facts = {
+            "name": cell.given_name or cell.name,
             "temperature": cell.temperature,
             "temperature_source": cell.first.temperature_source,
             "temperature_at_edge": cell.at_edge,
-            "best_epoch": pd.Series(epochs, dtype="Int64"),
+            "best_epoch": pd.Series(epochs, dtype="Float64").convert_dtypes(),
             "train_seconds": cell.train_seconds(),
             "parameters": sum(counts.values()) if counts else None,
             "synthetic": any(run.results.synthetic for run in cell.runs if run.results),

@@ -1,12 +1,13 @@
 """Sets tables as plain text, Markdown and LaTeX. Whatever a cell holds stays text."""
 
 import html
+import itertools
 import re
 from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from nnr_jax.studies.reporting.tables import Table
+from nnr_jax.studies.reporting.table import Table
 
 LATEX = str.maketrans(
     {
@@ -22,47 +23,58 @@ LATEX = str.maketrans(
         "±": r"$\pm$",
         "†": r"$^\dagger$",
         "‡": r"$^\ddagger$",
+        "Δ": r"$\Delta$",
+        "↑": r"$\uparrow$",
+        "↓": r"$\downarrow$",
+        "≈": r"$\approx$",
     }
 )
 
 
 def plain(table: Table) -> str:
-    """For a terminal, which has room for the first metric and the seeds and temperatures."""
-    frame, span = pd.DataFrame(table.rows, columns=_header(table)), len(table.columns)
-    if table.groups:
-        frame = frame.drop(columns=frame.columns[len(table.labels) + span : -2 * span])
-    return f"{table.caption}\n{frame.to_string(index=False)}"
+    """For a terminal, which has room for the first metric only."""
+    frame = pd.DataFrame(table.rows, columns=[column.heading for column in table.columns])
+    shown = frame.loc[:, [not column.is_detail for column in table.columns]]
+    return f"{table.caption}\n{shown.to_string(index=False)}"
 
 
 def markdown(table: Table) -> str:
-    header = _header(table)
-    rule = ["---"] * len(table.labels) + ["--:"] * (len(header) - len(table.labels))
-    rows = [list(map(_markdown, header)), rule, *_cells(table, "**{}**", _markdown)]
+    header = [_markdown(column.heading) for column in table.columns]
+    rule = ["---" if column.is_label else "--:" for column in table.columns]
+    rows = [header, rule, *_cells(table, "**{}**", _markdown)]
     return "\n".join(
         [_markdown(table.caption), "", *(f"| {' | '.join(row)} |" for row in rows), ""]
     )
 
 
-def latex(table: Table) -> str:
-    left, span = len(table.labels), len(table.columns)
-    columns = list(map(_latex, table.columns)) * max(len(table.groups), 1)
-    header = [_latex_row([*map(_latex, table.labels), *columns])]
-    if table.groups:
-        spans = [rf"\multicolumn{{{span}}}{{c}}{{{_latex(group)}}}" for group in table.groups]
-        firsts = range(left + 1, left + len(columns) + 1, span)
-        rules = "".join(rf"\cmidrule(lr){{{first}-{first + span - 1}}}" for first in firsts)
-        header = [_latex_row([""] * left + spans), rules, *header]
+def latex(table: Table, label: str) -> str:
+    """A float that `\\ref{tab:LABEL}` refers to."""
+    header = [_latex_row([_latex(column.title) for column in table.columns])]
+    if groups := table.groups:
+        spans = [rf"\multicolumn{{{span}}}{{c}}{{{_latex(name)}}}" for name, span in groups]
+        ends = itertools.accumulate(span for _, span in groups)
+        rules = [
+            rf"\cmidrule(lr){{{end - span + 1}-{end}}}"
+            for (name, span), end in zip(groups, ends, strict=True)
+            if name
+        ]
+        header = [_latex_row(spans), "".join(rules), *header]
+    alignment = "".join("l" if column.is_label else "r" for column in table.columns)
     lines = [
         r"\begin{table*}",
         r"\centering",
         rf"\caption{{{_latex(table.caption)}}}",
+        rf"\label{{tab:{label}}}",
         # Shrinks a table that is wider than the text, and leaves any other.
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{'l' * left}{'r' * len(columns)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         *header,
         r"\midrule",
-        *map(_latex_row, _cells(table, r"\textbf{{{}}}", _latex)),
+        *(
+            (r"\midrule " if number in table.breaks else "") + _latex_row(row)
+            for number, row in enumerate(_cells(table, r"\textbf{{{}}}", _latex))
+        ),
         r"\bottomrule",
         r"\end{tabular}}",
         r"\end{table*}",
@@ -70,18 +82,13 @@ def latex(table: Table) -> str:
     return "\n".join([*lines, ""])
 
 
-def _header(table: Table) -> list[str]:
-    spanned = [f"{group} {column}" for group in table.groups for column in table.columns]
-    return [*table.labels, *(spanned or table.columns)]
-
-
 def _cells(table: Table, bold: str, escape: Callable[[str], str]) -> list[list[str]]:
     return [
         [
-            (bold if (r, c) in table.bold else "{}").format(escape(text))
-            for c, text in enumerate(row)
+            (bold if number in column.bold else "{}").format(escape(text))
+            for column, text in zip(table.columns, row, strict=True)
         ]
-        for r, row in enumerate(table.rows)
+        for number, row in enumerate(table.rows)
     ]
 
 
@@ -90,7 +97,8 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return " ".join(text.split()).translate(LATEX)
+    escaped = " ".join(text.split()).translate(LATEX)
+    return re.sub(r"(?<!\S)-(?=\d+\.\d)", "$-$", escaped)  # A minus sign, and not a hyphen.
 
 
 def _latex_row(cells: Sequence[str]) -> str:

@@ -8,6 +8,18 @@ import pandas as pd
 from nnr_jax.studies.cells import Cell
 
 MEASURES = ("paper_auc", "paper_mrr", "paper_ndcg@5", "paper_ndcg@10")
+SIGMOID = (
+    "The published AUC passed through a sigmoid, which saturates on large scores and can give "
+    "50.0; ours is on raw scores."
+)
+# With any of these, a run is not the paper's.
+ADDITIONS = {
+    "user.scorer",
+    "language_model.name",
+    "data.article_vectors",
+    "train.init_from",
+    "train.step",
+}
 
 
 @functools.cache
@@ -23,7 +35,8 @@ def published(cell: Cell) -> pd.Series | None:
     """Table 2's row for one of the paper's models, on data of the very size of a MIND release."""
     used = cell.first.settings.in_effect
     key = (cell.context.get("mind_split"), cell.model, cell.fusion, cell.objective)
-    is_changed = "user.scorer" in used or "language_model.name" in used
+    sampling = (used["data.fraction"], used["train.negatives_from"])
+    is_changed = not ADDITIONS.isdisjoint(used) or sampling != (1, "impression")
     is_the_papers = used["news.encoder"] == used.get("user.encoder", cell.model) == cell.model
     return (
         table2().loc[key]

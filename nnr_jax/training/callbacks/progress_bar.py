@@ -1,4 +1,4 @@
-"""Shows training as it goes: a line for each epoch, and a bar with the loss and the time left."""
+"""Shows training as it goes: a line for each validation, and a bar with the time left."""
 
 import datetime
 import shutil
@@ -85,7 +85,9 @@ class ProgressCallback(Callback):
     def _steps_left(self) -> int:
         """Counted over all seeds, as if none were to stop early."""
         return sum(
-            (seed.rule.epochs - max(seed.last_epoch, 0)) * self._sampler.steps_per_epoch
+            round(
+                (seed.rule.epochs - max(seed.position.epoch - 1, 0)) * self._sampler.steps_per_epoch
+            )
             - len(seed.position.losses)
             for seed in self._seeds
             if not seed.finished
@@ -93,7 +95,7 @@ class ProgressCallback(Callback):
 
 
 def epoch_line(seed: SeedProgress) -> str:
-    """What a seed's latest epoch came to."""
+    """What a seed's latest validation came to."""
     row, rule = seed.epochs[-1], seed.rule
     parts = [
         f"epoch {row['epoch']}/{rule.epochs}",

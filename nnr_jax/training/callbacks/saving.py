@@ -15,13 +15,13 @@ from nnr_jax.training.loop import Callback, Loop
 from nnr_jax.training.progress import SeedProgress
 from nnr_jax.training.replicas import select
 
-# An epoch's end is saved unless saving would then take more than this share of the time.
+# A validation is saved unless saving would then take more than this share of the time.
 MOST_SAVING = 0.05
 STEPS_BETWEEN_POLLS = 16
 
 
 class CheckpointCallback(Callback, Interrupts):
-    """Saves after epochs, on a timer within them, and on Ctrl-C or SIGTERM inside its block."""
+    """Saves after validations, on a timer, and on Ctrl-C or SIGTERM inside its block."""
 
     def __init__(
         self, checkpoints: Mapping[Path, Checkpoints], at_once: int, minutes: float
@@ -44,7 +44,7 @@ class CheckpointCallback(Callback, Interrupts):
         if seed.best_epoch == seed.last_epoch:
             self._unsaved_best[seed] = params
 
-    def on_epoch(self, loop: Loop) -> None:
+    def on_validated(self, loop: Loop) -> None:
         is_cheap = self._last_duration <= MOST_SAVING * (time.monotonic() - self._last_save)
         if loop.finished or hosts.highest(is_cheap or self._is_overdue()):
             self._save(loop)

@@ -12,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from nnr_jax.models.build import Params
 from nnr_jax.training import hosts
 from nnr_jax.training.loop import Callback, Loop
-from nnr_jax.training.progress import SeedProgress
+from nnr_jax.training.progress import SeedProgress, valid_metrics
 
 
 class TensorBoardCallback(Callback):
@@ -48,9 +48,8 @@ class TensorBoardCallback(Callback):
                 self._scalars(seed, loop.steps_done, {"train/loss": loss})
 
     def on_validation(self, loop: Loop, seed: SeedProgress, params: Params) -> None:
-        row = seed.epochs[-1]
-        valid = {key.replace("_", "/", 1): row[key] for key in row if key.startswith("valid_")}
-        self._scalars(seed, row["epoch"] * loop.stepper.sampler.steps_per_epoch, valid)
+        metrics = valid_metrics(seed.epochs[-1])
+        self._scalars(seed, loop.steps_done, {f"valid/{name}": metrics[name] for name in metrics})
 
     def _scalars(self, seed: SeedProgress, step: int, values: Mapping[str, float]) -> None:
         listed = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]

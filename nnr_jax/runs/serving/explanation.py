@@ -1,12 +1,22 @@
 """Why a user's candidate scored as it did."""
 
 import dataclasses
+import functools
 import textwrap
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+
+from nnr_jax.batching.batch import Batch
+from nnr_jax.batching.catalogue import Catalogue
+from nnr_jax.data.text import tokenize
+from nnr_jax.models import DotProduct, LateFusion
+from nnr_jax.models.build import Params
+from nnr_jax.models.recommender import Recommender
+from nnr_jax.runs.serving.index import Request, one_user
+from nnr_jax.runs.trained import TrainedModel
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,6 +74,42 @@ class Explanation:
 
     def __repr__(self) -> str:
         return f"{self.candidate} scores {self.score:.4f}\n{self.clicks.to_string(max_colwidth=60)}"
+
+
+def explain(
+    run: TrainedModel,
+    params: Params,
+    request: Request,
+    numbers: np.ndarray,
+    articles: pd.DataFrame,
+    catalogue: Catalogue,
+) -> Explanation:
+    """Explains the last of these articles, which follows the clicks. Equal `numbers` are one."""
+    model, fields, count = run.recommender, run.experiment.fields, len(articles) - 1
+    length, items = run.experiment.grouping.history_length, np.arange(count + 1)
+    batch = one_user(model, length, request, numbers[:-1], numbers, items)
+    scored, sown = _trace(model, params, catalogue, batch._replace(articles=(items,)))
+
+    over_words = attention_weights(sown, "news_encoder", (count + 1, fields.title_length))
+    words = [
+        (position, articles["id"][position], word, weight)
+        for position, title in enumerate(articles["title"])
+        for word, weight in zip(
+            tokenize(title, fields.split_unspaced), over_words[position], strict=False
+        )
+    ]
+    over_clicks = attention_weights(sown, "user_encoder", (1, length))[-1, :count]
+    table = articles[["id", "title"]][:count].assign(attention=over_clicks)
+    if (type(model.parts.user), type(model.parts.scorer)) == (LateFusion, DotProduct):
+        vectors = np.asarray(scored.candidates, np.float32)
+        table["share"] = vectors[:count] @ vectors[count] / max(count, 1)
+    by_word = pd.DataFrame(words, columns=["position", "id", "word", "attention"])
+    return Explanation(articles["id"][count], float(scored.scores[count]), table, by_word)
+
+
+@functools.partial(jax.jit, static_argnames="model")
+def _trace(model: Recommender, params: Params, catalogue: Catalogue, batch: Batch) -> Any:
+    return model.apply(model.variables_for(params), catalogue, batch, mutable=["intermediates"])
 
 
 def attention_weights(sown: Any, part: str, shape: tuple[int, int]) -> np.ndarray:

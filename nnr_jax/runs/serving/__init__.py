@@ -1,0 +1,1 @@
+"""Using a trained model: recommendations, explanations and export."""
