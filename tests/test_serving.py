@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from helpers import ONE_GROUP, snapshot, tiny_config, tiny_vectors
 from tiny_bert import tiny_bert
 
 import nnr_jax
-from nnr_jax.runs.serving import index
+from nnr_jax.runs.serving import index, products
 
 pytestmark = pytest.mark.xdist_group("runs")
 SETTINGS = {"seeds": (0, 1), "train.learning_rate": 0.03, **ONE_GROUP}
@@ -131,6 +132,32 @@ def test_added_articles_rank_as_if_they_had_always_been_there(any_run):
     pd.testing.assert_series_equal(*scores, atol=1e-5)
     candidate = articles["id"][0]
     assert grown.explain(candidate, clicks).score == pytest.approx(scores[1][candidate], abs=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1, 1e-3, 0], ids=["shortlisted", "too_close", "all_alike"])
+def test_the_way_through_coarse_vectors_is_exact(spread):
+    random = np.random.default_rng(0)
+    vectors = np.float32(5 + spread * random.normal(size=(3000, 24)))
+    vectors[:, 0] = 5 + 40 * (np.arange(3000) % 2)  # This takes up all of the digits' range.
+    find, coarse = (
+        jax.jit(products.top_products_of_one, static_argnums=4),
+        products.coarsened(vectors),
+    )
+    for user in np.float32(random.normal(size=(20, 1, 24))):
+        scores, rows = find(user, vectors, coarse, 2500, 8)
+        exact = vectors[:2500].astype(float) @ user[0]
+        np.testing.assert_allclose(exact[rows[0]], np.sort(exact)[::-1][:8], atol=1e-4)
+        np.testing.assert_allclose(scores[0], exact[rows[0]], atol=1e-4)
+
+
+def test_a_long_catalogue_gives_the_same_after_it_has_grown(run, monkeypatch):
+    ranker = run.ranker()
+    clicks = list(ranker.articles.index[:2])
+    expected = ranker.recommend(clicks, k=2)
+    monkeypatch.setattr(index, "LONG_CATALOGUE", 0)
+    assert_same(ranker.recommend(clicks, k=2), expected)
+    ranker.add_articles(ranker.articles[2:12])
+    assert_same(ranker.recommend(clicks, k=2), expected)
 
 
 def test_wrong_requests_are_refused(run):

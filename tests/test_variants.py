@@ -131,10 +131,9 @@ def test_slices_equal_a_plain_loop_over_the_log(report):
     labels = {name: [] for name in ("category", "user_seen", "article_seen", "long_list")}
     for row, user in enumerate(shown.users.to_pylist()):
         clicks = test.articles.iloc[shown.candidates[row][shown.labels[row]]]
-        kinds = {"seen" if id_ in trained else "new" for id_ in clicks["id"]}
         categories = set(clicks["category"])
         labels["category"].append(min(categories) if len(categories) == 1 else "several")
-        labels["article_seen"].append(min(kinds) if len(kinds) == 1 else "both")
+        labels["article_seen"].append("seen" if set(clicks["id"]) <= trained else "new")
         labels["user_seen"].append("seen" if user in known else "new")
         labels["long_list"].append(str(shown.labels.lengths[row] > np.median(shown.labels.lengths)))
     run = nnr_jax.load_run(next(report.folders[0].path.glob("runs/naml-early-ce-t1.0")))

@@ -1,6 +1,5 @@
 """What a run records about each test impression, so that a report can slice its results."""
 
-import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
@@ -18,12 +17,11 @@ def impression_facts(test: Log, train: EncodedLog) -> pd.DataFrame:
     known = pd.MultiIndex.from_arrays([train.articles.ids, train.articles.titles])
     is_known = pd.MultiIndex.from_frame(articles[["id", "title"]]).isin(known)
 
-    def of_the_clicks(by_article: np.ndarray, if_mixed: str) -> pd.Series:
-        codes, names = pd.factorize(by_article)
-        each = pd.Series(codes[clicks.values]).groupby(clicks.owners()).agg(["min", "max"])
-        shared = np.where(each["min"] == each["max"], names[each["min"]], if_mixed)
-        return pd.Series(shared, each.index)
-
+    by_click = pd.DataFrame({"category": articles["category"], "is_known": is_known}).take(
+        clicks.values
+    )
+    each = by_click.groupby(clicks.owners())
+    category = each["category"].first().where(each["category"].nunique() == 1, SEVERAL)
     table = pd.DataFrame(
         {
             "impression": impressions.ids.to_pandas(),
@@ -37,7 +35,5 @@ def impression_facts(test: Log, train: EncodedLog) -> pd.DataFrame:
             "user_seen": pc.is_in(impressions.users, train.impressions.users.unique()).to_pandas(),
         }
     )
-    return table.assign(
-        category=of_the_clicks(articles["category"].to_numpy(object), SEVERAL),
-        article_seen=of_the_clicks(np.where(is_known, "seen", "new"), "both"),
-    )
+    is_seen = each["is_known"].all().reindex(table.index, fill_value=False)
+    return table.assign(category=category, article_seen=is_seen)

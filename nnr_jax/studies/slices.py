@@ -59,7 +59,7 @@ SHIPPED: dict[str, tuple[str, str, Slicer]] = {
     "article_seen": (
         "whether the clicked article was seen in training",
         "article_seen",
-        lambda facts: pd.Categorical(facts["article_seen"], ["new", "seen", "both"]),
+        lambda facts: np.where(facts["article_seen"], "seen", "new"),
     ),
     "day": ("day", "time", _by_day),
 }

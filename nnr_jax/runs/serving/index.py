@@ -20,8 +20,17 @@ from nnr_jax.models import DotProduct
 from nnr_jax.models.build import Params
 from nnr_jax.models.embeddings import concatenate, gather
 from nnr_jax.models.recommender import Recommender, Scored
+from nnr_jax.runs.serving.products import (
+    SHORTLIST,
+    Coarse,
+    coarsened,
+    top_products,
+    top_products_of_one,
+)
 
 USERS_PER_CHUNK = 128
+# From this many articles on, one user's best are found faster by way of coarse vectors.
+LONG_CATALOGUE = 16_384
 # The encoded articles have spare rows, in steps of this many, so that adding some compiles nothing.
 ROWS_PER_STEP = 1024
 
@@ -60,6 +69,7 @@ class ArticleIndex:
         rows = np.concatenate([kept, added])
         self._news = _joined(self._news, self._encode_few(catalogue), _with_spare_rows(rows))
         self._size = len(rows)
+        vars(self).pop("_coarse", None)
 
     def score(self, request: Request, rows: np.ndarray) -> Scored:
         """Scores these rows for one user, in chunks of one shape."""
@@ -99,14 +109,18 @@ class ArticleIndex:
         # Enough to leave `k` once the clicks are taken out.
         most = power_of_two(k + max(map(len, left_out)))
         most = min(most, _count(self._news) if padded is None else len(padded))
-        news, batch = self._users(requests)
-        found = _top(
-            self._model, self._variables, news, batch, self._news.vectors, padded, count, most
-        )
+        is_long = padded is None and count >= max(LONG_CATALOGUE, SHORTLIST * most)
+        is_alone = len(requests) == 1 and jax.default_backend() == "cpu"
+        articles = (self._news.vectors, self._coarse if is_long and is_alone else None, padded)
+        found = _top(self._model, self._variables, *self._users(requests), *articles, count, most)
         for scores, places, clicks in zip(*map(np.asarray, found), left_out, strict=False):
             chosen = places if padded is None else padded[places]
             is_kept = (places < count) & ~np.isin(chosen, clicks, kind="sort")
             yield chosen[is_kept][:k], scores[is_kept][:k]
+
+    @functools.cached_property
+    def _coarse(self) -> Coarse:
+        return coarsened(self._news.vectors)
 
     def _users(self, requests: Sequence[Request]) -> tuple[Any, Batch]:
         """Items, and a batch of these users in which each has one pair."""
@@ -218,14 +232,13 @@ def _top(
     news: Any,
     batch: Batch,
     vectors: Array,
+    coarse: Coarse | None,
     rows: Array | None,
     count: int,
     k: int,
 ) -> tuple[Array, Array]:
     """The best `k` of the first `count` vectors, or of those of `rows`, for the batch's users."""
     scored: Any = model.apply(variables, news, batch, method="score")
-    vectors = vectors if rows is None else vectors[rows]
-    scores = jnp.matmul(
-        scored.users.astype(jnp.float32), vectors.astype(jnp.float32).T, precision="highest"
-    )
-    return jax.lax.top_k(jnp.where(jnp.arange(len(vectors))[None] < count, scores, -jnp.inf), k)
+    if coarse:
+        return top_products_of_one(scored.users, vectors, coarse, count, k)
+    return top_products(scored.users, vectors if rows is None else vectors[rows], count, k)

@@ -25,7 +25,10 @@ def learning_curves(layout: Layout, metric: str) -> Figure | None:
     def draw(axes: Axes, cell: Cell, style: Style) -> None:
         values = _shown(metric, cell.history.set_index("epoch")[f"valid_{metric}"])
         _line_and_band(axes, values, style)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        is_whole = not (values.index % 1).any()
+        axes.xaxis.set_major_locator(
+            MaxNLocator(6, integer=is_whole, min_n_ticks=1, steps=[1, 2, 5])
+        )
 
     drawn = [cell for cell in layout.styles if f"valid_{metric}" in cell.history]
     return layout.figure(drawn, draw, "epoch", f"validation {title_of(metric)}")

@@ -18,7 +18,9 @@ def by_slice(
     layout: Layout, rows: pd.DataFrame, columns: tuple[str, ...], x: str, y: str
 ) -> Figure | None:
     """Each cell's figure on each slice. `columns` hold the estimate and its interval's ends."""
-    rows, (estimate, low, high) = rows.dropna(subset=columns[0]), columns
+    estimate, low, high = columns
+    # One user gives no interval, and beside others a bare point would look exact.
+    rows = rows[rows[estimate].notna() & (rows["users"] > 1)]
     slices = list(dict.fromkeys(rows["slice"]))
     is_difference = estimate == "difference"
 
@@ -42,7 +44,7 @@ def by_slice(
     room = (figure.get_figwidth() / figure.axes[0].get_gridspec().ncols - 0.7) / len(slices)  # type: ignore[union-attr]
     longest = max(map(len, [*names, *(f"n={size}" for size in sizes)]))
     is_slanted = LETTER_WIDTH * longest > room
-    form = "{} ({})" if is_slanted else "{}\nn={}"
+    form = "{} (n={})" if is_slanted else "{}\nn={}"
     slant: dict = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
     for axes in figure.axes:
         axes.set_xticks(range(len(slices)), list(map(form.format, names, sizes)), **slant)
@@ -50,7 +52,7 @@ def by_slice(
             axes.axhline(0, color="black", lw=0.6, zorder=0)
     if is_slanted:
         panel_rows = figure.axes[0].get_gridspec().nrows  # type: ignore[union-attr]
-        figure.set_figheight(figure.get_figheight() + 0.05 * (longest + 6) * panel_rows)
+        figure.set_figheight(figure.get_figheight() + 0.05 * (longest + 8) * panel_rows)
     bottom, top = figure.axes[0].get_ylim()
     lowest, highest = 100 * rows[estimate].agg(["min", "max"])
     figure.axes[0].set_ylim(max(bottom, lowest - MOST_REACH), min(top, highest + MOST_REACH))
