@@ -58,7 +58,7 @@ def get_config() -> Config:
     train.learning_rate = 1e-4
     train.negatives = 4
     train.negatives_from = FieldReference("impression", object)  # "catalogue", "recent", a function
-    train.recent_impressions = 1000  # how far "recent" looks back
+    train.recent_impressions = placeholder(int)  # how far "recent" looks back: 1000
     train.init_from = placeholder(object)  # a run or its workdir
     train.init_from_fingerprint = placeholder(str)  # filled in from that run
     train.step = placeholder(object)  # a function in place of nnr_jax.step

@@ -63,7 +63,7 @@ def test_raw_titles_stand_for_clicks(run, ranker, visit):
     # A raw title has no entities or category, which CAUM reads.
     same = np.allclose(ranked["score"][scores.index], scores, atol=1e-5)
     assert same == (run.config.model != "caum")
-    with pytest.raises(nnr_jax.InputError, match="raw titles go in `titles`"):
+    with pytest.raises(nnr_jax.InputError, match="raw title in `titles`"):
         ranker.recommend(["no such id"])
 
 

@@ -71,5 +71,5 @@ def test_they_reach_results_comparisons_and_reports():
     tables = nnr_jax.report(run).tables
     assert [column.title for column in tables["beyond_accuracy"].columns[1:5]] == names
     assert "diversity@3" not in repr(tables["results"].columns)
-    rows = {row[0]: row[3] for row in tables["beyond_accuracy"].rows}
+    rows = {row[0]: row[2] for row in tables["beyond_accuracy"].rows}
     assert float(rows["Category match"]) > float(rows["Random"])

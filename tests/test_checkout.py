@@ -54,7 +54,7 @@ def test_an_edit_that_could_change_the_results_is_refused_until_the_version_chan
     assert python(checkout, *train).returncode == 0
     edit(package / "models/nrms.py", '"""NRMS.', '# A comment.\n"""Our NRMS.')
     edit(package / "models/caum.py", "window=3", "window=5")
-    edit(package / "training/step.py", "return main +", "return 2 * main +")
+    edit(package / "training/step.py", "total += auxiliary", "total -= auxiliary")
     assert "(nnr_jax/training/step.py had other code)" in python(checkout, *train).stderr
     edit(package / "models/nrms.py", "(words, mask)", "(2 * words, mask)")
     assert "when nnr_jax/models/nrms.py had other code" in python(checkout, *evaluate).stderr

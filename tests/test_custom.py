@@ -285,5 +285,7 @@ def test_parts_get_the_impressions_time_and_numeric_columns(key):
 @pytest.mark.slow
 def test_a_study_takes_custom_parts_on_its_grid():
     grid = {"grid.user.encoder": (Mean(), "naml"), "objectives": ("ce",)}
-    subjects = nnr_jax.study(tiny_study(grid), quiet=True).effects["subject"]
-    assert sorted(subjects) == ["NAML (user.encoder=Mean), CE", "NAML, CE", "all"]
+    report = nnr_jax.study(tiny_study(grid), quiet=True)
+    assert report.results["name"].unique().tolist() == ["NAML", "NAML (user.encoder=Mean)"]
+    effects = nnr_jax.report(report.folders, baseline="NAML").effects
+    assert effects["subject"].tolist() == ["NAML (user.encoder=Mean), early fusion"]

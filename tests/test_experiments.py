@@ -37,6 +37,17 @@ def test_a_method_of_ones_own(run, tmp_path):
     assert len((EXPERIMENTS / "own_method.py").read_text().splitlines()) < 60
 
 
+@pytest.mark.slow
+def test_the_ranker_is_timed(tmp_path, monkeypatch):
+    path = config_file(tmp_path / "mine.py", tiny_config())
+    monkeypatch.setattr(
+        sys, "argv", ["recommending.py", str(path), "--articles=300", "--seconds=0"]
+    )
+    table = runpy.run_path(str(EXPERIMENTS / "recommending.py"))["table"]
+    assert table.shape == (1, 4)
+    assert (table > 0).all(axis=None)
+
+
 def test_a_single_run(run, capsys):
     auc = run("single_run.py", tiny_config(ONE_GROUP))["results"].splits["test"]["auc"][0]
     header, _, row = capsys.readouterr().out.rpartition("test\n")[2].splitlines()

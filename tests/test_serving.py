@@ -185,7 +185,7 @@ def assert_reproduced(run, folder, tmp_path):
     np.testing.assert_allclose(json.loads(done.stdout), expected, atol=1e-4)
 
 
-def test_jax_alone_reproduces_the_scores_of_predict(run, command, tmp_path):
+def test_jax_alone_reproduces_the_scores_of_predict(run, command, tmp_path, monkeypatch):
     out = tmp_path / "export"
     assert command("export", "--workdir", run.workdir.path, "--out", out)[0] == 0
     assert_reproduced(run, out, tmp_path)
@@ -199,6 +199,10 @@ def test_jax_alone_reproduces_the_scores_of_predict(run, command, tmp_path):
     assert snapshot(out) == before
     with pytest.raises(nnr_jax.InputError, match="one seed"):
         nnr_jax.export(run, tmp_path / "all", seed="all")
+    monkeypatch.setattr("nnr_jax.runs.serving.export.MOST_BYTES", 1000)
+    with pytest.raises(nnr_jax.InputError, match="give fewer"):
+        nnr_jax.export(run, tmp_path / "large")
+    assert not (tmp_path / "large").exists()
 
 
 @pytest.mark.slow

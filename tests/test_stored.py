@@ -5,6 +5,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import jax
 import pandas as pd
 import pytest
 from stored import write
@@ -44,6 +45,14 @@ def test_a_workdir_of_release_0_2_opens_scores_alike_and_resumes(name):
     assert [*resumed.history["loss"], *resumed.frame("test")["auc"]] == pytest.approx(
         expected, rel=1e-4
     )
+
+
+@pytest.mark.usefixtures("release_0_2")
+def test_a_run_can_start_from_one_of_release_0_2():
+    config = write.config_of("nrms", **{"train.init_from": "runs/nrms"})
+    setup, stored = nnr_jax.prepare(config), nnr_jax.load_run("runs/nrms")
+    params = jax.jit(nnr_jax.init)(setup.model, stored.seeds[0]).params
+    assert setup.evaluate(params, "test")["auc"] == pytest.approx(stored.frame()["auc"].iloc[0])
 
 
 @pytest.mark.usefixtures("release_0_2")

@@ -12,6 +12,7 @@ from nnr_jax.data.ragged import Ragged
 from nnr_jax.errors import InputError
 
 IMPRESSION, CATALOGUE, RECENT = SOURCES = ("impression", "catalogue", "recent")
+RECENT_IMPRESSIONS = 1000
 # After this many refused proposals, a negative is drawn from the whole catalogue.
 MOST_PROPOSALS = 10
 # What a source proposes when it has nothing to offer.
@@ -38,7 +39,7 @@ class Sampling:
 
     count: int
     source: str | Callable[..., np.ndarray] = IMPRESSION
-    recent_impressions: int = 1000
+    recent_impressions: int = RECENT_IMPRESSIONS
 
     def of(self, log: EncodedLog) -> Negatives:
         """What draws the negatives of this log."""

@@ -53,7 +53,9 @@ class Results:
     def summary(self) -> pd.DataFrame:
         """Each metric's mean ± standard deviation over the seeds, for each split."""
         columns = {split: self.frame(split).apply(mean_and_spread) for split in self.splits}
-        return pd.DataFrame(columns).rename_axis(columns="(overlap)" if self.overlaps else None)
+        metrics = list(dict.fromkeys(name for split in self.splits.values() for name in split))
+        table = pd.DataFrame(columns, metrics).fillna("")
+        return table.rename_axis(columns="(overlap)" if self.overlaps else None)
 
     def __repr__(self) -> str:
         count = len(self.survivors)

@@ -4,7 +4,6 @@ import functools
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
-import jax
 import numpy as np
 import pandas as pd
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -77,7 +76,7 @@ class SourceRun(StoredWeights):
         if unused := _parts(theirs.keys() - ours.keys(), theirs):
             note(f"these parts of that run are not used: {unused}")
         weights = Pretrained(tables, unflatten_dict(layers))
-        return jax.device_put(Start(np.array(seeds, np.uint32), weights))
+        return Start(np.array(seeds, np.uint32), weights)
 
     def _fits(self, theirs: tuple, ours: tuple, vocabularies: Mapping[str, Vocabulary]) -> bool:
         """A layer with an entry for each category fits only if the categories are the same."""

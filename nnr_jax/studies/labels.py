@@ -21,13 +21,17 @@ def label_cells(cells: Sequence[Cell]) -> list[Cell]:
         # A given name says it all, unless it stands for several cells.
         peers = [other for other in cells if other.given_name == cell.given_name]
         differing = [
-            key
-            for key in cell.point
-            if len({other.point[key] for other in peers if key in other.point}) > 1
+            key for key in cell.point if any(_differs(cell, other, key) for other in peers)
         ]
         cell.axes_shown = [key for key in ("model", "fusion", "objective") if key in differing]
         cell.keys_shown = [key for key in cell.readable if key in differing or not cell.given_name]
     return sorted(cells, key=_order)
+
+
+def _differs(cell: Cell, other: Cell, key: str) -> bool:
+    """That another model or fusion lacks a setting is no difference."""
+    is_alike = (cell.model, cell.fusion) == (other.model, other.fusion)
+    return (is_alike or key in other.point) and cell.point[key] != other.point.get(key)
 
 
 def _short_names(cells: Sequence[Cell]) -> dict[str, str]:

@@ -49,7 +49,17 @@ class Config(ConfigDict):
         from nnr_jax.runs.config.loading import default_values
 
         defaults, derived = default_values(self), set(derived_keys(self))
-        main = ("model", "fusion", "objective", "seeds", "models", "fusions", "objectives")
+        main: tuple[str, ...] = (
+            "model",
+            "fusion",
+            "objective",
+            "seeds",
+            "models",
+            "fusions",
+            "objectives",
+        )
+        # A study with variants is not crossed with the axes that it leaves open.
+        main = tuple(key for key in main if not (self.get("variants") and key in derived))
         lines = [
             f"\n  {key} = {shown(value)}" + ("  (derived)" if key in derived else "")
             for key, value in flatten(self)

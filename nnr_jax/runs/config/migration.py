@@ -30,7 +30,10 @@ def _from_format_1(stored: Mapping[str, Any]) -> Settings:
     sizes = _default_sizes(values)
     values |= {key: size for key, size in sizes.items() if values[key] is None}
     defaults = run_defaults(values) | sizes | {TUNED_LAYERS: 0, POOLING: "mean"}
-    derived = {key for key in defaults if values[key] == defaults[key]} | {FINGERPRINT, *FORMAT_1}
+    derived = {key for key in defaults if values[key] == defaults[key] is not None} | {
+        FINGERPRINT,
+        *FORMAT_1,
+    }
 
     # A custom part is not at hand, so the model's own stands in for it.
     custom = [key for key in MODULES if is_custom(values[key])]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nnr_jax.batching.negatives import RECENT
+from nnr_jax.batching.negatives import RECENT, RECENT_IMPRESSIONS
 from nnr_jax.configs import base
 from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.fields import ALONG_TITLE, VOCABULARY_OF
@@ -53,12 +53,14 @@ def run_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults that follow from the model, the objective and the optimiser."""
     recipe, fixed = RECIPES[values["model"]], default_values({})
     contrastive = recipe.scl_temperatures[0] if recipe.scl_temperatures else SCL_TEMPERATURE
+    is_recent = values["train.negatives_from"] == RECENT
     return {
         "news.encoder": recipe.name,
         "user.encoder": recipe.name,
         "temperature": contrastive if values["objective"] in CONTRASTIVE else 1.0,
         "train.batch_size": recipe.batch_size,
         "train.weight_decay": 0.01 if values["train.optimizer"] == "adamw" else 0.0,
+        "train.recent_impressions": RECENT_IMPRESSIONS if is_recent else None,
         **{key: fixed[key] for key in DERIVED_DEFAULTS},
     }
 

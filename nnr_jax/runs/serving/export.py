@@ -31,6 +31,8 @@ from nnr_jax.runs.trained import CustomParts, TrainedModel
 from nnr_jax.runs.workdir import PathLike
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+# The format of `jax.export` has 32-bit offsets.
+MOST_BYTES = 2 * 10**9
 Inputs = Mapping[str, Any]
 
 
@@ -68,6 +70,7 @@ def export(
         log, encoder = run.catalogue(articles, getattr(workdir, "data", None)), ArticleEncoder(run)
         catalogue, length = encoder.encode(log), run.experiment.grouping.history_length
         functions = Functions(run.recommender, run.params(chosen), catalogue)
+        functions.require_small_enough()
         with replacing(path) as draft:
             draft.mkdir()
             _write_table(
@@ -104,6 +107,16 @@ class Functions:
         if ARTICLE_VECTORS in self._fields:  # They are inputs, so that any article can be encoded.
             self._fields[ARTICLE_VECTORS] = np.asarray(self._frozen.pop(ARTICLE_VECTORS))
         self._variables = model.variables_for(jax.device_put(params))
+
+    def require_small_enough(self) -> None:
+        """Refuses weights that an exported function cannot hold. The users' table is no part."""
+        weights = sum(array.nbytes for array in jax.tree.leaves((self._variables, self._frozen)))
+        size = weights - sum(table.nbytes for table in self.user_columns().values())
+        if size > MOST_BYTES:
+            raise InputError(
+                f"the weights and these articles' frozen vectors take {size / 1e9:.1f} GB, and an "
+                f"export holds {MOST_BYTES / 1e9:g}; give fewer as --articles"
+            )
 
     def news_encoder(self, inputs: Inputs) -> Array:
         def encode(model: Recommender) -> Array:

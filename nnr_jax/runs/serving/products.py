@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 # The shortlist is this many times as long as the result.
 SHORTLIST = 8
@@ -31,7 +32,7 @@ def coarsened(vectors: Array) -> Coarse:
     return Coarse(centre, digits, scale, error, scale * jnp.linalg.norm(digits * 1.0, axis=1))
 
 
-def top_products(users: Array, vectors: Array, count: int, k: int) -> tuple[Array, Array]:
+def top_products(users: Array, vectors: Array, count: ArrayLike, k: int) -> tuple[Array, Array]:
     """Each user's `k` largest products with the first `count` vectors, and those vectors' rows."""
     return jax.lax.top_k(_of_the_first(count, _products(users, vectors)), k)
 
@@ -69,7 +70,7 @@ def _products(users: Array, vectors: Array) -> Array:
     return jnp.einsum("uw,aw->ua", users, vectors, precision="highest")
 
 
-def _of_the_first(count: int, scores: Array) -> Array:
+def _of_the_first(count: ArrayLike, scores: Array) -> Array:
     return jnp.where(jnp.arange(scores.shape[1])[None] < count, scores, -jnp.inf)
 
 
