@@ -37,18 +37,20 @@ def drawn(source, **settings):
     rig = Rig({"train.negatives_from": source, "train.negatives": 50, **settings})
     shown, rows = rig.log.impressions, np.arange(len(rig.log.impressions))
     clicked = shown.candidates.where(shown.labels.values)
-    sampling = rig.setup.experiment.sampling.of(rig.log)
-    articles = sampling.draw(rows, clicked, np.random.default_rng(0))
+    articles = rig.setup.sampler.negatives.draw(rows, clicked, np.random.default_rng(0))
     return rig.log, list(zip(np.repeat(clicked.owners(), 50), articles.ravel(), strict=True))
 
 
 @pytest.mark.parametrize("source", ["catalogue", "recent", most_viewed, the_click_itself])
 def test_a_users_own_clicks_are_never_negatives(source):
     log, negatives = drawn(source)
-    shown, read = log.impressions, collections.defaultdict(set)
-    for row, user in enumerate(log.user_ids):
-        read[user] |= {*shown.history[row], *shown.candidates[row][shown.labels[row]]}
-    assert not [article for row, article in negatives if article in read[log.user_ids[row]]]
+    uncut = tiny_data().logs(ParseOptions(history_length=1000))["train"]
+    shown, ids, read = uncut.impressions, uncut.articles["id"], collections.defaultdict(set)
+    assert shown.history.lengths.max() > log.impressions.history.lengths.max()
+    users = shown.users.to_pylist()
+    for row, user in enumerate(users):
+        read[user] |= {*ids[shown.history[row]], *ids[shown.candidates[row][shown.labels[row]]]}
+    assert not [row for row, drawn in negatives if log.articles.ids[drawn] in read[users[row]]]
 
 
 def test_each_source_draws_from_its_own_articles():

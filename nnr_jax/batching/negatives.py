@@ -35,24 +35,25 @@ class Sampling:
         count: The negatives for each click.
         source: One of `SOURCES`, or a user's function.
         recent_impressions: How far `RECENT` looks back.
+        older_clicks: Each `user` and article `id` that was cut from a history, and any others.
     """
 
     count: int
     source: str | Callable[..., np.ndarray] = IMPRESSION
     recent_impressions: int = RECENT_IMPRESSIONS
+    older_clicks: pd.DataFrame | None = None
 
     def of(self, log: EncodedLog) -> Negatives:
         """What draws the negatives of this log."""
         if self.source == IMPRESSION:
             return NonClicks(log, self.count)
         if callable(self.source):
-            return Unread(log, self.count, _by_function(log, self.source))
-        if self.source == RECENT:
-            return Unread(log, self.count, _recently_shown(log, self.recent_impressions))
-        total = len(log.articles)
-        return Unread(
-            log, self.count, lambda rows, _, random: random.integers(total, size=len(rows))
-        )
+            propose = _by_function(log, self.source)
+        elif self.source == RECENT:
+            propose = _recently_shown(log, self.recent_impressions)
+        else:
+            propose = _from_the_catalogue(log)
+        return Unread(log, self.count, propose, self.older_clicks)
 
 
 class NonClicks:
@@ -70,13 +71,20 @@ class NonClicks:
 class Unread:
     """A source's proposals, without any article that the user clicked anywhere in the log."""
 
-    def __init__(self, log: EncodedLog, count: int, propose: Propose) -> None:
+    def __init__(
+        self, log: EncodedLog, count: int, propose: Propose, older: pd.DataFrame | None
+    ) -> None:
         impressions, self._total = log.impressions, len(log.articles)
         self._count, self._propose = count, propose
         # A pair of a user and an article is one number: the user's offset plus the article.
         self._offsets = log.user_ids.astype(np.int64) * self._total
         lists = (impressions.history, impressions.candidates.where(impressions.labels.values))
         pairs = [self._offsets[articles.owners()] + articles.values for articles in lists]
+        if older is not None:
+            users = pd.DataFrame({"user": impressions.users.to_pandas(), "offset": self._offsets})
+            articles = pd.DataFrame({"id": log.articles.ids, "row": np.arange(self._total)})
+            known = older.merge(users.drop_duplicates(), on="user").merge(articles, on="id")
+            pairs.append((known["offset"] + known["row"]).to_numpy())
         self._read = np.sort(pd.unique(np.concatenate(pairs)))
         if np.bincount(self._read // self._total).max() == self._total:
             raise InputError(
@@ -99,6 +107,10 @@ class Unread:
     def _has_read(self, rows: np.ndarray, articles: np.ndarray) -> np.ndarray:
         pairs = self._offsets[rows] + articles
         return self._read.take(np.searchsorted(self._read, pairs), mode="clip") == pairs
+
+
+def _from_the_catalogue(log: EncodedLog) -> Propose:
+    return lambda rows, _, random: random.integers(len(log.articles), size=len(rows))
 
 
 def _recently_shown(log: EncodedLog, reach: int) -> Propose:

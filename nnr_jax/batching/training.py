@@ -62,7 +62,7 @@ class Sampler:
         self.size = len(impressions)
         self.batch_size = min(batch_size, self.size)
         self.steps_per_epoch = -(-self.size // batch_size)
-        self._negatives, self._list_length = sampling.of(log), 1 + sampling.count
+        self.negatives, self._list_length = sampling.of(log), 1 + sampling.count
         self._grouping = grouping
         self._user_ids, self._times = log.user_ids, impressions.seconds()
         self._history = self.articles.locate(impressions.history)
@@ -135,7 +135,7 @@ class Sampler:
         groups = self._history_groups
         rows = rows[np.argsort(groups.of_row[rows], kind="stable")]
         clicked = self._clicked.take(rows)
-        lists = np.column_stack([clicked.values, self._negatives.draw(rows, clicked, random)])
+        lists = np.column_stack([clicked.values, self.negatives.draw(rows, clicked, random)])
         places = self.articles.place[lists.ravel()]
         shown = Ragged.from_lengths(places, self._list_length * clicked.lengths)
         history = self._history.take(rows)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from nnr_jax import notes
 from nnr_jax.data.download import mind_release
+from nnr_jax.data.histories import distinct_clicks
 from nnr_jax.data.location import existing, fingerprint, on_disk
 from nnr_jax.data.log import Log
 from nnr_jax.data.overlap import SEEN_SPLITS, SeenLog, describe_overlap
@@ -102,6 +103,15 @@ class Data:
         self.require_unchanged()
         drops = options.drop_missing or self.drops_missing
         return self._given.read_last(dataclasses.replace(options, drop_missing=drops), need_labels)
+
+    def whole_histories(self, options: ParseOptions, until: np.datetime64) -> pd.DataFrame:
+        """Each `user` and `id` in the training data's histories up to a time, however old."""
+        self.require_unchanged()
+        drops = options.drop_missing or self.drops_missing
+        uncut = dataclasses.replace(options, history_length=2**31 - 1, drop_missing=drops)
+        with notes.showing(False):
+            logs = self._given.read(uncut)["train"]
+        return pd.concat(distinct_clicks(log, until) for log in logs)
 
     def articles(self) -> Log:
         """Every article, mentioned or not. Where two logs differ on an id, the later one counts."""

@@ -1,9 +1,10 @@
-"""Click histories for logs that have none."""
+"""Click histories: those of logs that have none, and what a log's histories hold."""
 
 import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from nnr_jax.data.log import Log
 from nnr_jax.data.ragged import Ragged, spans
@@ -16,6 +17,18 @@ def with_earlier_clicks(logs: Sequence[Log], history_length: int) -> list[Log]:
     A log draws on itself and on the logs before it, so test clicks never reach training.
     """
     return [_with_clicks_of(log, logs[:count], history_length) for count, log in enumerate(logs, 1)]
+
+
+def distinct_clicks(log: Log, until: np.datetime64) -> pd.DataFrame:
+    """A row for each `user` and article `id` in the histories of the impressions up to a time."""
+    rows = np.flatnonzero(log.impressions.times <= until)
+    users, history = log.impressions.users.dictionary_encode(), log.impressions.history.take(rows)
+    offsets = users.indices.to_numpy()[rows].astype(np.int64) * len(log.articles)
+    user, article = np.divmod(
+        pd.unique(offsets[history.owners()] + history.values), len(log.articles)
+    )
+    ids = log.articles["id"].to_numpy(object)
+    return pd.DataFrame({"user": users.dictionary.take(user).to_pandas(), "id": ids[article]})
 
 
 def _with_clicks_of(log: Log, known: Sequence[Log], history_length: int) -> Log:

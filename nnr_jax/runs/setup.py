@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from nnr_jax import notes
 from nnr_jax.batching.batch import shape_of
+from nnr_jax.batching.negatives import IMPRESSION
 from nnr_jax.batching.training import Sampler, TrainingBatch
 from nnr_jax.data.data import Data
 from nnr_jax.data.encoded import EncodedLog
@@ -76,7 +77,12 @@ class Setup:
     def sampler(self) -> Sampler:
         """What draws the training batches."""
         experiment, size = self.experiment, self.experiment.settings["train.batch_size"]
-        return Sampler(self.logs["train"], experiment.grouping, size, experiment.sampling)
+        sampling, shown = experiment.sampling, self.logs["train"].impressions
+        is_cut = (shown.full_history_lengths > shown.history.lengths).any()
+        if sampling.source != IMPRESSION and is_cut:
+            older = self.data.whole_histories(experiment.parsing, until=shown.times.max())
+            sampling = dataclasses.replace(sampling, older_clicks=older)
+        return Sampler(self.logs["train"], experiment.grouping, size, sampling)
 
     @functools.cached_property
     def stepper(self) -> Stepper:
