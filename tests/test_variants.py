@@ -168,7 +168,7 @@ def test_a_long_log_is_sliced_into_periods_and_many_labels_are_joined(tmp_path):
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("named")
     return {
-        "Zeta & co": made_up(folder / "a", 0.6),
+        "Zeta & co, λ ≤ 1": made_up(folder / "a", 0.6),
         "Alpha, " + "a very long name " * 4: made_up(folder / "b", 0.63, model="naml"),
         "Mid": made_up(folder / "c", 0.57, fusion="late"),
         "Same": made_up(folder / "d", 0.6, **{"train.epochs": 3}),

@@ -14,11 +14,10 @@ def describe_plan(
     share = f" of {total} (shard {shard[0]}/{shard[1]})" if shard[1] > 1 else ""
     trainings = sum(cell.replicas for cell in cells)
     lines = [f"Plan: {len(cells)} cells{share}, {trainings} trainings; {len(done)} cells are done"]
-    width = max((len(cell.name) for cell in cells), default=0)
+    width = max((len(cell.label) for cell in cells), default=0)
     for cell in cells:
         mark = "  done" if cell.name in done else ""
-        variant = f"{cell.variant}: " if cell.variant else ""
-        lines.append(f"  {cell.name:{width}}  {variant}{_describe_work(cell)}{mark}")
+        lines.append(f"  {cell.label:{width}}  {_describe_work(cell)}{mark}")
     return "\n".join(lines)
 
 

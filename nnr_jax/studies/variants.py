@@ -48,7 +48,14 @@ def into_cells(runs: Sequence[FoundRun]) -> tuple[list[Cell], list[str]]:
             variant.pop("temperature", None)
         empty = Cell([], variant, list(overlaps[own.get("data"), own.get("data.holdout")]))
         cells.setdefault((run.name, *_axes(own), *variant.items()), empty).runs.append(run)
-    return label_cells(list(cells.values())), _other_differences(settings, keys)
+    # A size that no run asked for follows from its parts, which tell the cells apart already.
+    asked = {key for run in runs for key in run.settings.asked}
+    others = [
+        key
+        for key in _other_differences(settings, keys)
+        if key in asked or not key.startswith(("news.", "user."))
+    ]
+    return label_cells(list(cells.values())), others
 
 
 def _settings(run: FoundRun) -> Variant:

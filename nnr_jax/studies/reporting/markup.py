@@ -9,6 +9,11 @@ import pandas as pd
 
 from nnr_jax.studies.reporting.table import Table
 
+# Greek letters and signs, which are common in a method's name and which pdflatex does not read.
+GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+GREEK += " upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+SYMBOLS = {html.unescape(f"&{name};"): name for name in GREEK.split()}
+SYMBOLS |= {"↑": "uparrow", "↓": "downarrow", "≈": "approx", "≤": "leq", "≥": "geq", "∞": "infty"}
 LATEX = str.maketrans(
     {
         **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -20,13 +25,11 @@ LATEX = str.maketrans(
         "|": r"\textbar{}",
         "[": "{[}",
         "*": "{*}",
+        "\N{MINUS SIGN}": "$-$",
         "±": r"$\pm$",
         "†": r"$^\dagger$",
         "‡": r"$^\ddagger$",
-        "Δ": r"$\Delta$",
-        "↑": r"$\uparrow$",
-        "↓": r"$\downarrow$",
-        "≈": r"$\approx$",
+        **{sign: f"$\\{command}$" for sign, command in SYMBOLS.items()},
     }
 )
 

@@ -231,7 +231,7 @@ class Report:
             "paper": results.of(MEASURES, captions.of_results(paper)),
         }
         if any(cell.given_name for cell in self._cells):
-            made["variants"] = variants_table(self._cells)
+            made["variants"] = variants_table(self._cells, [*self._baseline_cells, *self._cells][0])
         if beyond:
             caption = captions.of_results("metrics beyond accuracy")
             made["beyond_accuracy"] = results.of(beyond, caption)

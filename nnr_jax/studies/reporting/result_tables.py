@@ -158,14 +158,23 @@ def _number(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.1f}"
 
 
-def variants_table(cells: Sequence[Cell]) -> Table:
-    """The settings in which the named cells differ."""
+def variants_table(cells: Sequence[Cell], baseline: Cell) -> Table:
+    """What each name stands for, by the settings in which it differs from the baseline."""
+
+    def changes(cell: Cell) -> str:
+        own = cell.readable
+        unset = dict.fromkeys(baseline.variant.keys() - cell.variant.keys(), "None")
+        changed = {key: own[key] for key in own if own[key] != baseline.readable.get(key)}
+        is_alike = (cell.model, cell.fusion) == (baseline.model, baseline.fusion)
+        listed = sorted((changed | unset if is_alike else changed).items())
+        return ", ".join(f"{key}={value}" for key, value in listed)
+
     named = [cell for cell in cells if cell.given_name]
-    texts = [f"{cell.model_name}, {cell.fusion} fusion, {cell.objective_name}" for cell in named]
+    models = [f"{cell.model_name}, {cell.fusion} fusion, {cell.objective_name}" for cell in named]
     columns = [
         Column("Method", [cell.label for cell in named], is_label=True),
-        Column("Model", texts, is_label=True),
-        Column("Other settings", [cell.variant_name for cell in named], is_label=True),
+        Column("Model", models, is_label=True),
+        Column("Other settings", list(map(changes, named)), is_label=True),
     ]
-    caption = "What each name stands for. Settings that all share are left out."
+    caption = f"What each name stands for, as far as it differs from {baseline.label}."
     return Table(caption, [columns[0], *(own for own in columns[1:] if len(set(own.texts)) > 1)])
