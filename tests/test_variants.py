@@ -74,6 +74,7 @@ def test_the_users_order_and_dotted_keys_survive_every_kind_of_config(tmp_path):
         ({"variants": {"A": {"train.epoch": 1}}}, "the variant 'A': .*did you mean train.epochs"),
         ({"variants": {"A": {"seeds": (1,)}}}, "cannot have its own seeds"),
         ({"variants": {"A": "naml"}}, "must be a dict of settings"),
+        ({"variants": {"A": {"fusion": "late", "user.encoder": Mine()}}}, "uses no user.encoder"),
         ({"variants": {1: {}}}, "must be text"),
         ({"variants": ["A"]}, "must map each name"),
         ({"slices": {"../up": len}}, "cannot be named"),

@@ -12,8 +12,9 @@ from nnr_jax.files import user_path
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.runs.outputs import STUDY
 from nnr_jax.runs.workdir import CONFIG, RESULTS, RUN, PathLike, Workdir
+from nnr_jax.studies.axes import require_variant_name
 from nnr_jax.studies.folder import StudyFolder
-from nnr_jax.studies.plan import SET, require_variant_name
+from nnr_jax.studies.plan import SET
 from nnr_jax.studies.sweep import Sweep
 
 

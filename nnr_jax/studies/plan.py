@@ -11,25 +11,25 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nnr_jax.errors import InputError, require_choice
+from nnr_jax.errors import InputError
 from nnr_jax.models import RECIPES, family_of
 from nnr_jax.models.hashing import is_custom
-from nnr_jax.objectives import OBJECTIVES
 from nnr_jax.runs.config.checks import check
-from nnr_jax.runs.config.config import asked_values, derived_keys, flatten, shown
+from nnr_jax.runs.config.config import asked_values, flatten, shown
 from nnr_jax.runs.config.custom import with_parts_as_text
-from nnr_jax.runs.config.loading import default_values, is_study, load_config
+from nnr_jax.runs.config.loading import load_config
 from nnr_jax.runs.config.resolving import resolve
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.runs.experiment import step_identity
+from nnr_jax.studies.axes import AXES, axes_of, baseline_of, check_study
 
-AXES = {"model": "models", "fusion": "fusions", "objective": "objectives"}
 # Where a cell's temperature comes from.
 SET, TUNED, BORROWED = "set", "tuned", "borrowed"
 LONGEST_NAME = 120
 # No result depends on these.
 WITHOUT_EFFECT = ("compare.", "train.checkpoint_minutes")
-SHARED_BY_VARIANTS = ("seeds", "compare.", "train.callbacks")
+# A cell's index along each axis, and then that of its variant.
+Place = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +66,9 @@ class PlannedCell:
 
 def plan(study: ConfigDict) -> list[list[PlannedCell]]:
     """The study's cells, in bundles that share a compiled step. Every cell is checked here."""
-    _check(study)
-    axes = {key: values for key, values in flatten(study.grid) if values}
-    axes |= {key: _values_of(study, key) for key in AXES}
-    variants = list(study.variants.items()) or [("", {})]
+    check_study(study)
+    axes, variants = axes_of(study), list(study.variants.items()) or [("", {})]
     cells = {}
-    # A cell's place has an index for each axis, and then one for its variant.
     for place in itertools.product(*(range(len(own)) for own in (*axes.values(), variants))):
         point = {key: axes[key][index] for key, index in zip(axes, place, strict=False)}
         name, overrides = variants[place[-1]]
@@ -84,32 +81,10 @@ def plan(study: ConfigDict) -> list[list[PlannedCell]]:
             raise InputError(
                 f"grid.{key} changes nothing in any of the study's models; take it out"
             )
-    distinct: dict[str, PlannedCell] = {}
-    baseline = baseline_of(study)
-    # Of cells that would train the same, the baseline's is kept.
-    for place, cell in sorted(cells.items(), key=lambda item: item[1].variant != baseline):
-        distinct.setdefault(identities[place], cell)
-    for place, cell in cells.items():
-        if all(kept.variant != cell.variant for kept in distinct.values()):
-            twin = distinct[identities[place]].variant
-            raise InputError(f"the variant {cell.variant!r} would train the same as {twin!r}")
     bundles: dict[str, list[PlannedCell]] = {}
-    sizes = collections.Counter(cell.variant for cell in distinct.values())
-    for cell in distinct.values():
-        is_alone = cell.variant and sizes[cell.variant] == 1
-        labelled = dataclasses.replace(cell, label=cell.variant if is_alone else cell.name)
-        bundles.setdefault(step_identity(cell.settings), []).append(labelled)
+    for cell in _distinct(cells, identities, baseline_of(study)):
+        bundles.setdefault(step_identity(cell.settings), []).append(cell)
     return list(bundles.values())
-
-
-def baseline_of(study: ConfigDict) -> str | None:
-    """The variant that the others are compared with: the first, unless another is named."""
-    return study.baseline or next(iter(study.variants), None)
-
-
-def require_variant_name(name: object) -> None:
-    if not (isinstance(name, str) and name.strip()):
-        raise InputError(f"a variant's name must be text, not {name!r}")
 
 
 def news_family(settings: Settings) -> str:
@@ -118,47 +93,23 @@ def news_family(settings: Settings) -> str:
     return chosen if is_custom(chosen) else family_of(chosen)
 
 
-def _values_of(study: ConfigDict, key: str) -> tuple:
-    """The models, fusions or objectives. Variants are crossed only with those that are set."""
-    is_open = study.variants and AXES[key] in derived_keys(study)
-    return (study.base[key],) if is_open else study[AXES[key]]
-
-
-def _check(study: ConfigDict) -> None:
-    if not is_study(study):
-        raise InputError("this is a run's config; use `nnr-jax train`, or a study's such as table2")
-    defaults = default_values({})
-    for key, axis in AXES.items():
-        is_ignored = study.base[key] != defaults[key] and _values_of(study, key) != (
-            study.base[key],
-        )
-        if is_ignored or study.grid[key]:
-            raise InputError(f"a study's {key} is chosen by its `{axis}`, not in base or grid")
-        if not study[axis]:
-            raise InputError(f"{axis} cannot be empty")
-    _check_variants(study)
-    if study.grid.seeds:
-        raise InputError("a study's seeds are chosen by base.seeds, not in grid")
-    for objective in study.tuned_objectives or ():
-        if isinstance(objective, str):
-            require_choice("tuned_objectives", objective, OBJECTIVES)
-    if not 0 < (study.sweep_seeds or 0) <= len(study.base.seeds or (0,)):
-        raise InputError("sweep_seeds must be from 1 to the number of base.seeds")
-
-
-def _check_variants(study: ConfigDict) -> None:
-    if study.baseline and not study.variants:
-        raise InputError("baseline names one of the study's `variants`, and it has none")
-    for name, overrides in study.variants.items():
-        require_variant_name(name)
-        if not isinstance(overrides, Mapping | ConfigDict):
-            raise InputError(f"the variant {name!r} must be a dict of settings, not {overrides!r}")
-        if shared := [key for key, _ in flatten(overrides) if key.startswith(SHARED_BY_VARIANTS)]:
-            raise InputError(
-                f"the variant {name!r} cannot have its own {shared[0]}; set it in base"
-            )
-    if study.baseline:
-        require_choice("baseline", study.baseline, study.variants)
+def _distinct(
+    cells: Mapping[Place, PlannedCell], identities: Mapping[Place, str], baseline: str | None
+) -> list[PlannedCell]:
+    """The labelled cells. Of those that would train the same, the baseline's or the first stays."""
+    kept: dict[str, PlannedCell] = {}
+    for place in sorted(cells, key=lambda place: cells[place].variant != baseline):
+        kept.setdefault(identities[place], cells[place])
+    sizes = collections.Counter(cell.variant for cell in kept.values())
+    for place, cell in cells.items():
+        if not sizes[cell.variant]:
+            twin = kept[identities[place]].variant
+            raise InputError(f"the variant {cell.variant!r} would train the same as {twin!r}")
+    alone = {variant for variant, size in sizes.items() if variant and size == 1}
+    return [
+        dataclasses.replace(cell, label=cell.variant if cell.variant in alone else cell.name)
+        for cell in kept.values()
+    ]
 
 
 @contextlib.contextmanager
@@ -253,7 +204,7 @@ def _identity(cell: PlannedCell) -> str:
     return repr((values, cell.temperatures))
 
 
-def _makes_a_difference(axis: int, identities: Mapping[tuple[int, ...], str]) -> bool:
+def _makes_a_difference(axis: int, identities: Mapping[Place, str]) -> bool:
     """Whether any two cells that differ only along this axis would train differently."""
     return any(
         identity != identities[(*place[:axis], 0, *place[axis + 1 :])]

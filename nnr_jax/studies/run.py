@@ -24,9 +24,10 @@ from nnr_jax.runs.resuming import BusyError, RunSpec
 from nnr_jax.runs.run import Scratch
 from nnr_jax.runs.train import train_together
 from nnr_jax.runs.workdir import PathLike
+from nnr_jax.studies.axes import baseline_of
 from nnr_jax.studies.describing import asked_in_vain, describe_pace, describe_plan
 from nnr_jax.studies.folder import ALIKE_IN_ALL_CELLS, CellFile, StudyFolder
-from nnr_jax.studies.plan import PlannedCell, baseline_of, plan
+from nnr_jax.studies.plan import PlannedCell, plan
 from nnr_jax.studies.reporting.report import RESERVED_NAMES, Report
 from nnr_jax.studies.slices import named_slicers
 from nnr_jax.studies.sweep import final_run, known_runs, sweep_scores, trial_runs

@@ -14,10 +14,11 @@ from nnr_jax.runs.config.custom import MODULES
 from nnr_jax.runs.config.loading import PARTS
 from nnr_jax.runs.config.settings import FINGERPRINT_OF
 from nnr_jax.runs.resuming import SOURCES
+from nnr_jax.studies.axes import AXES
 from nnr_jax.studies.cells import Cell, Variant
 from nnr_jax.studies.collect import FoundRun
 from nnr_jax.studies.labels import label_cells
-from nnr_jax.studies.plan import AXES, SET
+from nnr_jax.studies.plan import SET
 
 # These change a result by rounding or by chance alone, or are compared by their content.
 INCIDENTAL = (
