@@ -17,10 +17,9 @@ def impression_facts(test: Log, train: EncodedLog) -> pd.DataFrame:
     known = pd.MultiIndex.from_arrays([train.articles.ids, train.articles.titles])
     is_known = pd.MultiIndex.from_frame(articles[["id", "title"]]).isin(known)
 
-    by_click = pd.DataFrame({"category": articles["category"], "is_known": is_known}).take(
-        clicks.values
-    )
-    each = by_click.groupby(clicks.owners())
+    by_article = pd.DataFrame({"category": articles["category"], "is_known": is_known})
+    each = by_article.take(clicks.values).groupby(clicks.owners())
+    clicked_ids = clicks.with_values(articles["id"].to_numpy(object)[clicks.values])
     category = each["category"].first().where(each["category"].nunique() == 1, SEVERAL)
     table = pd.DataFrame(
         {
@@ -29,9 +28,7 @@ def impression_facts(test: Log, train: EncodedLog) -> pd.DataFrame:
             "time": impressions.times,
             "history_length": impressions.full_history_lengths,
             "candidates": impressions.candidates.lengths,
-            "clicked": clicks.with_values(articles["id"].to_numpy(object)[clicks.values])
-            .to_arrow()
-            .to_pandas(),
+            "clicked": clicked_ids.to_arrow().to_pandas(),
             "user_seen": pc.is_in(impressions.users, train.impressions.users.unique()).to_pandas(),
         }
     )
