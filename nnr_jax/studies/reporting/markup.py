@@ -68,6 +68,7 @@ def latex(table: Table, label: str) -> str:
         r"\centering",
         rf"\caption{{{_latex(table.caption)}}}",
         rf"\label{{tab:{label}}}",
+        r"\smallskip",  # The standard classes leave no room below a caption.
         # Shrinks a table that is wider than the text, and leaves any other.
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
