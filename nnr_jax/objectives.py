@@ -6,6 +6,7 @@ impression, the click itself and the negatives drawn for it. `mask` marks the re
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -95,3 +96,10 @@ OBJECTIVES: dict[str, Objective] = {
 }
 # These need a temperature well below 1.
 CONTRASTIVE = ("scl", "mix")
+# The validation loss, which is measured if a run selects by it.
+LOSS = "loss"
+
+
+def merit(metric: str | None, values: Any) -> Any:
+    """A metric's values, turned so that higher is better."""
+    return -values if metric == LOSS else values

@@ -46,7 +46,7 @@ class Sampling:
     def of(self, log: EncodedLog) -> Negatives:
         """What draws the negatives of this log."""
         if self.source == IMPRESSION:
-            return NonClicks(log, self.count)
+            return NonClicks(log.impressions.candidates, log.impressions.labels, self.count)
         if callable(self.source):
             propose = _by_function(log, self.source)
         elif self.source == RECENT:
@@ -59,9 +59,8 @@ class Sampling:
 class NonClicks:
     """The articles that an impression showed in vain, as in the paper."""
 
-    def __init__(self, log: EncodedLog, count: int) -> None:
-        self._ignored = log.impressions.candidates.where(~log.impressions.labels.values)
-        self._count = count
+    def __init__(self, shown: Ragged, labels: Ragged, count: int) -> None:
+        self._ignored, self._count = shown.where(~labels.values), count
 
     def draw(self, rows: np.ndarray, clicked: Ragged, random: np.random.Generator) -> np.ndarray:
         drawn = sample_negatives(self._ignored.take(rows), self._count * clicked.lengths, random)

@@ -56,3 +56,8 @@ def fill(starts: np.ndarray, load: np.ndarray, capacity: np.ndarray) -> np.ndarr
 def doubled_to_fit(size: np.ndarray, need: np.ndarray) -> np.ndarray:
     """Each size, doubled as often as it takes to reach its need."""
     return size << np.ceil(np.log2(np.maximum(need / size, 1))).astype(int)
+
+
+def power_of_two(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << (int(count) - 1).bit_length()

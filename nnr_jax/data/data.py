@@ -101,14 +101,12 @@ class Data:
     def given(self, options: ParseOptions, need_labels: bool = True) -> Log:
         """The whole log to score: the last that was given of "train", "valid" and "test"."""
         self.require_unchanged()
-        drops = options.drop_missing or self.drops_missing
-        return self._given.read_last(dataclasses.replace(options, drop_missing=drops), need_labels)
+        return self._given.read_last(self._as_loaded(options), need_labels)
 
     def whole_histories(self, options: ParseOptions, until: np.datetime64) -> pd.DataFrame:
         """Each `user` and `id` in the training data's histories up to a time, however old."""
         self.require_unchanged()
-        drops = options.drop_missing or self.drops_missing
-        uncut = dataclasses.replace(options, history_length=2**31 - 1, drop_missing=drops)
+        uncut = dataclasses.replace(self._as_loaded(options), history_length=2**31 - 1)
         with notes.showing(False):
             logs = self._given.read(uncut)["train"]
         return pd.concat(distinct_clicks(log, until) for log in logs)
@@ -135,6 +133,10 @@ class Data:
         """Refuses files that were edited after their fingerprints were taken."""
         if self.fingerprints != self._current_fingerprints():
             raise InputError("the data files have changed since they were loaded; load them again")
+
+    def _as_loaded(self, options: ParseOptions) -> ParseOptions:
+        """Data that was loaded with `drop_missing` goes on dropping."""
+        return dataclasses.replace(options, drop_missing=options.drop_missing or self.drops_missing)
 
     def _current_fingerprints(self) -> dict[str, Any]:
         vectors = {"word_vectors": fingerprint(self.word_vectors)} if self.word_vectors else {}

@@ -28,9 +28,13 @@ class Vocabulary:
         """The number of trainable rows, with those of padding and the unknown token."""
         return FIRST_ID + len(self.trained)
 
+    def trained_ids(self) -> dict[str, int]:
+        """The id of each token that has a trainable row."""
+        return dict(zip(self.trained, itertools.count(FIRST_ID)))
+
     def encode(self, tokens: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The tokens' ids, and the frozen rows that the ids from `size` on stand for."""
-        ids = dict(zip(self.trained, itertools.count(FIRST_ID)))
+        ids = self.trained_ids()
         late = [t for t in dict.fromkeys(tokens) if t not in ids and t in self._pretrained_rows]
         ids.update(zip(late, itertools.count(self.size)))
         frozen = self.pretrained.values[[self._pretrained_rows[token] for token in late]]

@@ -7,7 +7,6 @@ their expected value under a random order.
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import chex
 import numpy as np
@@ -107,10 +106,3 @@ METRICS = (*OFFICIAL, "paper_auc", *PAPER_MEANS)
 PAIRED = (*OFFICIAL, *PAPER_MEANS)
 # The columns of the table by impression, other than those of custom metrics.
 TABLE_COLUMNS = ("impression", "user", "history_length", "seed", *PER_IMPRESSION)
-# The validation loss, which is measured if a run selects by it.
-LOSS = "loss"
-
-
-def merit(metric: str, values: Any) -> Any:
-    """A metric's values, turned so that higher is better."""
-    return -values if metric == LOSS else values

@@ -12,7 +12,7 @@ from nnr_jax.data.fields import PIECES, Fields
 from nnr_jax.data.readers import ParseOptions
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.evaluation.evaluator import Evaluator
-from nnr_jax.evaluation.metrics import LOSS, Metric
+from nnr_jax.evaluation.metrics import Metric
 from nnr_jax.models.build import Pretrained, build_recommender, pretrained_rows
 from nnr_jax.models.hashing import is_custom, name_of
 from nnr_jax.models.language.titles import Titles
@@ -92,7 +92,6 @@ class Experiment:
             patience=train["patience"],
             first_epoch=0 if train["validate_untrained"] else 1,
             validate_every=train["validate_every"],
-            lowest_wins=train["select_by"] == LOSS,
         )
 
     @property

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from nnr_jax import notes
 from nnr_jax.data.data import Data
 from nnr_jax.data.location import existing, fingerprint, on_disk
@@ -66,11 +68,11 @@ def _other_sources(settings: Settings) -> dict[str, str | None]:
     return found
 
 
-def callbacks_of(config: ConfigLike, given: Iterable[EventHandler]) -> list[EventHandler]:
+def callbacks_of(config: ConfigDict, given: Iterable[EventHandler]) -> list[EventHandler]:
     """A run config's `train.callbacks`, and then those that are given."""
     if callable(given):
         raise InputError("give the callbacks as a list, as in callbacks=[f]")
-    callbacks = [*(load_config(config).train.callbacks or ()), *given]
+    callbacks = [*(config.train.callbacks or ()), *given]
     if wrong := [callback for callback in callbacks if not callable(callback)]:
         raise InputError(f"a callback cannot be {wrong[0]!r}; it must be a function")
     return callbacks

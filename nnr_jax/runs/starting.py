@@ -16,7 +16,7 @@ from nnr_jax.errors import InputError
 from nnr_jax.models.build import Pretrained, abstract_params
 from nnr_jax.models.recommender import Recommender
 from nnr_jax.notes import note
-from nnr_jax.runs.stored_weights import StoredWeights
+from nnr_jax.runs.stored_weights import ALL_SEEDS, StoredWeights
 from nnr_jax.runs.workdir import PathLike, Workdir
 from nnr_jax.training.step import Start
 
@@ -37,7 +37,7 @@ class SourceRun(StoredWeights):
     @property
     def fingerprint(self) -> str:
         """A hash that tells this run from others. It stays if the run moves, or gains seeds."""
-        first = min(self.choose_seeds("all"))
+        first = min(self.choose_seeds(ALL_SEEDS))
         scores = self.results.frame("valid").loc[first, ["auc", "mrr"]].tolist()
         extent = [self.settings[key] for key in ("train.epochs", "train.refit")]
         known = (sorted(self.workdir.fingerprints().items()), extent, scores)

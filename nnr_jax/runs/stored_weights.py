@@ -6,9 +6,9 @@ from nnr_jax import notes
 from nnr_jax.data.data import Data
 from nnr_jax.data.overlap import SeenLog
 from nnr_jax.errors import InputError, require_choice
-from nnr_jax.evaluation.metrics import merit
 from nnr_jax.evaluation.results import Results
 from nnr_jax.models.build import Params
+from nnr_jax.objectives import merit
 from nnr_jax.runs.experiment import parse_options
 from nnr_jax.runs.provenance import load_seen
 from nnr_jax.runs.stored_vocabularies import load_vocabularies

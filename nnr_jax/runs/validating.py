@@ -3,8 +3,8 @@
 import pandas as pd
 
 from nnr_jax.errors import InputError
-from nnr_jax.evaluation.metrics import LOSS
 from nnr_jax.models.build import Params
+from nnr_jax.objectives import LOSS
 from nnr_jax.runs.setup import Setup
 from nnr_jax.training import hosts
 from nnr_jax.training.loop import Validate

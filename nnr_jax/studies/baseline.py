@@ -17,15 +17,12 @@ def baseline_cells(cells: Sequence[Cell], name: str) -> list[Cell]:
 
 def counterparts(cells: Sequence[Cell], baseline: Sequence[Cell]) -> dict[Cell, Cell]:
     """Each other cell's counterpart: the one of the baseline at the same point of any grid."""
-    points = {cell: cell.point for cell in cells}
-    keys = {key for cell in baseline for key in points[cell]}
-    varied = [
-        key for key in keys if len({points[c][key] for c in baseline if key in points[c]}) > 1
-    ]
+    keys = {key for cell in baseline for key in cell.point}
+    varied = [key for key in keys if len({c.point[key] for c in baseline if key in c.point}) > 1]
 
     def is_like(cell: Cell, other: Cell) -> bool:
-        shared = [key for key in varied if key in points[cell] and key in points[other]]
-        same_point = all(points[cell][key] == points[other][key] for key in shared)
+        shared = [key for key in varied if key in cell.point and key in other.point]
+        same_point = all(cell.point[key] == other.point[key] for key in shared)
         return same_point and cell.test_data == other.test_data
 
     alike = {c: [b for b in baseline if is_like(c, b)] for c in cells if c not in baseline}

@@ -1,7 +1,7 @@
 """Gives cells the words by which tables and plots tell them apart."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nnr_jax.models import RECIPES, family_of
 from nnr_jax.models.hashing import is_custom, name_of
@@ -26,6 +26,11 @@ def label_cells(cells: Sequence[Cell]) -> list[Cell]:
         cell.axes_shown = [key for key in ("model", "fusion", "objective") if key in differing]
         cell.keys_shown = [key for key in cell.readable if key in differing or not cell.given_name]
     return sorted(cells, key=_order)
+
+
+def in_column_order(objectives: Iterable[str]) -> list[str]:
+    """The distinct names of objectives, with cross-entropy first as in the paper."""
+    return sorted(set(objectives), key=lambda name: (name != "CE", name))
 
 
 def _differs(cell: Cell, other: Cell, key: str) -> bool:

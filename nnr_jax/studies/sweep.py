@@ -3,7 +3,7 @@
 import math
 
 from nnr_jax.errors import InputError
-from nnr_jax.evaluation.metrics import merit
+from nnr_jax.objectives import merit
 from nnr_jax.runs.resuming import RunSpec
 from nnr_jax.studies.folder import StudyFolder
 from nnr_jax.studies.plan import PlannedCell

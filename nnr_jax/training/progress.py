@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nnr_jax.objectives import merit
 from nnr_jax.training.step import Replica
 
 
@@ -19,7 +20,6 @@ class StoppingRule:
         patience: How many validations may pass without a new best.
         first_epoch: 0 if the untrained model counts as an epoch, and otherwise 1.
         validate_every: The steps between validations, beside those at each epoch's end.
-        lowest_wins: Whether `select_by` is a loss.
     """
 
     epochs: float
@@ -27,7 +27,6 @@ class StoppingRule:
     patience: int | None = None
     first_epoch: int = 1
     validate_every: int | None = None
-    lowest_wins: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +84,7 @@ class SeedProgress:
             return None
         measure = f"valid_{self.rule.select_by}" if self.rule.select_by else "epoch"
         defined = [row for row in self.epochs if not math.isnan(row[measure])]
-        choose = min if self.rule.lowest_wins else max
-        return choose(defined, key=lambda row: row[measure], default=None)
+        return max(defined, key=lambda row: merit(self.rule.select_by, row[measure]), default=None)
 
     @property
     def best_epoch(self) -> float | None:

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from nnr_jax.batching.negatives import sample_negatives
-from nnr_jax.batching.shapes import doubled_to_fit
+from nnr_jax.batching.negatives import NonClicks
+from nnr_jax.batching.shapes import power_of_two
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.tables import Impressions
 from nnr_jax.objectives import Objective
@@ -24,13 +24,11 @@ class ValidationLoss:
     ) -> None:
         labels, rows = impressions.labels, np.flatnonzero(impressions.has_both_classes())
         positions = labels.with_values(np.arange(len(labels.values)))
-        clicked, ignored = (
-            positions.where(kind).take(rows) for kind in (labels.values, ~labels.values)
+        clicked = positions.where(labels.values).take(rows)
+        drawn = NonClicks(positions, labels, negatives).draw(
+            rows, clicked, np.random.default_rng(0)
         )
-        drawn = sample_negatives(ignored, negatives * clicked.lengths, np.random.default_rng(0))
-        self._lists = clicked.with_values(
-            np.column_stack([clicked.values, drawn.reshape(-1, negatives)])
-        )
+        self._lists = clicked.with_values(np.column_stack([clicked.values, drawn]))
         self._objectives = objectives
 
     def measure(self, scores: Ragged, replica: Replica) -> float:
@@ -39,7 +37,7 @@ class ValidationLoss:
         size = min(len(self._lists), IMPRESSIONS_PER_CHUNK)
         for start in range(0, len(self._lists), size):
             chunk = self._lists.between(start, start + size)
-            most = int(doubled_to_fit(np.array(1), chunk.lengths.max()))
+            most = power_of_two(chunk.lengths.max())
             mask = np.pad(chunk.mask(most), ((0, size - len(chunk)), (0, 0)))
             listed = np.zeros((*mask.shape, chunk.values.shape[1]), np.float32)
             listed[mask] = scores.values[chunk.values]

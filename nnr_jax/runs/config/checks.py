@@ -10,14 +10,14 @@ from nnr_jax.data.split import HOLDOUTS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.evaluation.beyond_accuracy import BY_IMPRESSION, names
-from nnr_jax.evaluation.metrics import LOSS, METRICS, PAIRED, TABLE_COLUMNS
+from nnr_jax.evaluation.metrics import METRICS, PAIRED, TABLE_COLUMNS
 from nnr_jax.models import RECIPES
 from nnr_jax.models.hashing import CustomPart, is_custom, name_of
 from nnr_jax.models.language.bert import POOLINGS
 from nnr_jax.models.language.files import ALL
 from nnr_jax.models.late_fusion import FUSIONS
 from nnr_jax.models.multi_view import VIEWS
-from nnr_jax.objectives import OBJECTIVES
+from nnr_jax.objectives import LOSS, OBJECTIVES
 from nnr_jax.runs.config.custom import SCORERS
 from nnr_jax.runs.config.loading import PARTS, default_values
 from nnr_jax.training.optimizer import OPTIMIZERS, SCHEDULES, Optimizer

@@ -1,7 +1,6 @@
 """Turns any articles, raw titles too, into the ids of a trained run."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.data.article_vectors import ARTICLE_VECTORS
-from nnr_jax.data.encoded import FIRST_ID, UNKNOWN
+from nnr_jax.data.encoded import UNKNOWN
 from nnr_jax.data.encoding import encode_log
 from nnr_jax.data.fields import VOCABULARY_OF
 from nnr_jax.data.log import Log
@@ -48,9 +47,9 @@ class ArticleEncoder:
     def tokens(self, log: Log, catalogue: Catalogue) -> dict[str, dict[str, int]]:
         """For each vocabulary, the id of each token that is trained or that these articles hold."""
         ids: dict[str, dict[str, int]] = {}
-        for field, tokens in self._fields.tokenize(self.completed(log)).fields.items():
-            trained = self._vocabularies[name := VOCABULARY_OF[field]].trained
-            own = ids.setdefault(name, dict(zip(trained, itertools.count(FIRST_ID))))
+        for field, tokens in self._fields.tokenize(log).fields.items():
+            name = VOCABULARY_OF[field]
+            own = ids.setdefault(name, self._vocabularies[name].trained_ids())
             encoded = np.asarray(catalogue.fields[field])[tokens.mask(self._fields.width(field))]
             pairs = zip(tokens.values.tolist(), encoded.tolist(), strict=True)
             own |= {token: number for token, number in pairs if number != UNKNOWN}

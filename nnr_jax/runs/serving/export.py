@@ -67,7 +67,8 @@ def export(
         chosen, *others = run.choose_seeds(seed)
         if others:
             raise InputError("an export holds one seed; give its number")
-        log, encoder = run.catalogue(articles, getattr(workdir, "data", None)), ArticleEncoder(run)
+        encoder = ArticleEncoder(run)
+        log = encoder.completed(run.catalogue(articles, getattr(workdir, "data", None)))
         catalogue, length = encoder.encode(log), run.experiment.grouping.history_length
         functions = Functions(run.recommender, run.params(chosen), catalogue)
         functions.require_small_enough()

@@ -13,6 +13,7 @@ from jax import Array
 from nnr_jax.batching.batch import Batch, Mentions, lay_out
 from nnr_jax.batching.catalogue import Catalogue, Grouping
 from nnr_jax.batching.evaluation import most_pairs
+from nnr_jax.batching.shapes import power_of_two
 from nnr_jax.data.pair_features import pair_features
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.evaluation.evaluator import encode_catalogue
@@ -183,11 +184,6 @@ def one_user(
     )
     count = items[-1] + 1
     return batch._replace(mentions=(Mentions(np.arange(count), np.zeros(count, int)),))
-
-
-def power_of_two(count: int) -> int:
-    """The least power of two that is at least `count`."""
-    return 1 << (count - 1).bit_length()
 
 
 def _count(tree: Any) -> int:

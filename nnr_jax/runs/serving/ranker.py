@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnr_jax.data.encoded import FIRST_ID, UNKNOWN
+from nnr_jax.data.encoded import UNKNOWN
 from nnr_jax.data.log import Log, merge
 from nnr_jax.data.text import as_ids
 from nnr_jax.errors import InputError
@@ -38,7 +38,7 @@ class Ranker:
     def __init__(self, run: TrainedModel, seed: int, catalogue: Log) -> None:
         self.seed, self.params = seed, run.params(seed)
         self._run, self._encoder = run, ArticleEncoder(run)
-        self._user_ids = dict(zip(run.vocabularies["users"].trained, itertools.count(FIRST_ID)))
+        self._user_ids = run.vocabularies["users"].trained_ids()
         self._set_catalogue(self._encoder.completed(catalogue))
 
     def recommend(

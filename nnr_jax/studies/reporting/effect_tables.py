@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 
 from nnr_jax.studies.cells import Cell
-from nnr_jax.studies.questions import Effect
+from nnr_jax.studies.questions import OVERALL, Effect
 from nnr_jax.studies.reporting.published import MEASURES, SIGMOID, published
 from nnr_jax.studies.reporting.table import TITLES, Column, Table
 from nnr_jax.studies.statistics import Difference
@@ -53,7 +53,7 @@ def published_effects_table(effects: Sequence[Effect]) -> Iterator[Table]:
         theirs = {cell: published(cell) for cell in effect.weights}
         if all(row is not None for row in theirs.values()):
             ours = {cell: 100 * cell.metrics("test").mean() for cell in effect.weights}
-            question = f"{effect.question}{effect.subject.removeprefix('all')}"
+            question = f"{effect.question}{effect.subject.removeprefix(OVERALL)}"
             totals[question] = {
                 "ours": _weighted(effect, ours),
                 "published": _weighted(effect, theirs),

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from nnr_jax.figures import BLUE, ORANGE, PALETTE, Figure
 from nnr_jax.studies.cells import Cell
+from nnr_jax.studies.labels import in_column_order
 
 COLUMNS = 4
 # More cells than this are spread over several panels.
@@ -74,7 +75,7 @@ class Layout:
 
     def _by_model(self, cells: Sequence[Cell]) -> None:
         """A colour for each fusion and a line for each objective."""
-        objectives = sorted({cell.objective_name for cell in cells}, key=lambda n: (n != "CE", n))
+        objectives = in_column_order(cell.objective_name for cell in cells)
         for cell in cells:
             # A late cell is also drawn beside each early one that it stands in for.
             peers = [early for early in cells if early.has_late_twin(cell)]

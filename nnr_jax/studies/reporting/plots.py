@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from nnr_jax.evaluation.metrics import LOSS
 from nnr_jax.figures import BLUE, GREEN, GREY, ORANGE, Figure, styled
+from nnr_jax.objectives import LOSS, merit
 from nnr_jax.studies.cells import Cell
 from nnr_jax.studies.questions import Effect
 from nnr_jax.studies.reporting.panels import NARROW, Layout, Style, finish, numbered_style, wrapped
@@ -64,7 +64,7 @@ def sweeps(layout: Layout) -> Figure | None:
     def draw(axes: Axes, cell: Cell, style: Style) -> None:
         scores = _shown(metric, pd.Series(dict(cell.first.sweep), dtype=float))
         axes.plot(scores, **style)
-        winner = scores.idxmin() if metric == LOSS else scores.idxmax()
+        winner = merit(metric, scores).idxmax()
         axes.plot(winner, scores[winner], "o", ms=9, mfc="none", color=style["color"])
 
     return layout.figure(drawn, draw, "temperature", f"validation {title_of(metric)}")

@@ -12,9 +12,10 @@ import jinja2
 import pandas as pd
 
 from nnr_jax.evaluation.beyond_accuracy import is_beyond_accuracy
-from nnr_jax.evaluation.metrics import LOSS, METRICS, OFFICIAL, PAPER_MEANS
+from nnr_jax.evaluation.metrics import METRICS, OFFICIAL, PAPER_MEANS
 from nnr_jax.figures import Figure
 from nnr_jax.files import as_text, user_path
+from nnr_jax.objectives import LOSS
 from nnr_jax.runs.workdir import PathLike, Workdir
 from nnr_jax.studies import slices as slicing
 from nnr_jax.studies.baseline import against_baseline, baseline_cells, counterparts

@@ -7,6 +7,7 @@ import pandas as pd
 
 from nnr_jax.evaluation.results import mean_and_spread
 from nnr_jax.studies.cells import Cell
+from nnr_jax.studies.labels import in_column_order
 from nnr_jax.studies.plan import BORROWED
 from nnr_jax.studies.reporting.effect_tables import interval_text, marked_estimate
 from nnr_jax.studies.reporting.published import MEASURES, SIGMOID, published
@@ -41,7 +42,7 @@ class ResultsTable:
         # Without a column for each objective, all cells stand in the one named "".
         is_split = any("objective" in cell.axes_shown for cell in cells)
         self._column_of = {cell: cell.objective_name if is_split else "" for cell in cells}
-        self._objectives = sorted(set(self._column_of.values()), key=lambda n: (n != "CE", n))
+        self._objectives = in_column_order(self._column_of.values())
 
     def of(
         self, metrics: Sequence[str], caption: str, differences: Mapping[Cell, Difference] = {}
