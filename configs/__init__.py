@@ -15,6 +15,7 @@ def model_config(name: str) -> ConfigDict:
     config = base.get_config()
     config.model = name
     config.set_derived("train.batch_size", RECIPES[name].batch_size)
+    config.set_derived("signals", RECIPES[name].signals)
     return config
 
 

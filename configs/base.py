@@ -18,6 +18,18 @@ def get_config() -> Config:
     config.metrics = ()  # functions, measured beside the official metrics
     config.top_k = (5, 10)  # where diversity, personalisation, novelty and coverage are measured
 
+    config.set_derived("signals", "none")  # or "exposure" or "feedback"; PP-Rec has its own
+    config.signals_delay = placeholder(int)  # the seconds before a click is known: 60
+    config.signals_context = placeholder(tuple)  # an impression's numeric columns to read
+    config.signals_counts = placeholder(tuple)  # signals of your own, from nnr_jax.count
+
+    # The network that adds the signals to the content score. Unset, it is as in signal_head.py.
+    config.head = head = Config()
+    head.width = placeholder(int)
+    head.layers = placeholder(int)
+    head.dropout = placeholder(float)
+    head.learning_rate = placeholder(float)  # its own, whatever that of the encoders
+
     config.data = data = Config()
     data.train = placeholder(object)  # a folder or zip, or a tuple of them
     data.valid = placeholder(str)  # the last day of `train`

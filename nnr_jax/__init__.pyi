@@ -2,6 +2,7 @@ from . import models
 from .data.data import Data, from_frames
 from .data.download import download
 from .data.readers import Reader, register_reader
+from .data.signals.definitions import count
 from .data.synthetic import generate_data
 from .errors import InputError
 from .evaluation.results import Results
@@ -53,6 +54,7 @@ __all__ = [
     "apply_gradients",
     "check",
     "compare",
+    "count",
     "default_workdir",
     "download",
     "encode_news",

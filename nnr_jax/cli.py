@@ -122,7 +122,7 @@ def _parser() -> Parser:
     download.set_defaults(command=commands.download_command)
 
     generate = subcommands.add_parser("generate", help="write synthetic data in MIND's format")
-    generate.add_argument("--size", default="demo", help="demo, small or large")
+    generate.add_argument("--size", default="demo", help="demo, small, large or trends")
     generate.add_argument("--seed", type=int, default=0, help="another seed gives another log")
     generate.add_argument("--scale", type=int, default=1, help="times the impressions and users")
     generate.add_argument("--out", type=Path, required=True, help="a new folder")

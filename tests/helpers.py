@@ -174,6 +174,7 @@ def take(log, rows):
         impressions=log.impressions.take(rows),
         user_ids=log.user_ids[rows],
         pair_features=features,
+        signals=log.signals and log.signals.only(rows),
     )
 
 

@@ -8,6 +8,7 @@ from nnr_jax.evaluation.metrics import METRICS, PER_IMPRESSION
 from nnr_jax.evaluation.results import NO_VECTORS, Results, with_diverged
 from nnr_jax.files import write_json
 from nnr_jax.runs.config.resolving import resolve
+from nnr_jax.runs.provenance import describe_signals
 from nnr_jax.runs.workdir import Workdir
 
 USERS = 200
@@ -33,9 +34,8 @@ def made_up(path, auc=0.6, diverged=(), context=(), test="same", spread=0.001, *
         for seed in seeds
     ]
     means = {name: [table["auc"].mean() for table in tables] for name in METRICS}
-    results = Results(
-        seeds, [1] * len(seeds), [], {"valid": means, "test": means}, {}, False, NO_VECTORS, []
-    )
+    splits, signals = {"valid": means, "test": means}, describe_signals(settings)
+    results = Results(seeds, [1] * len(seeds), [], splits, {}, False, NO_VECTORS, [], signals)
     workdir.publish(settings, with_diverged(results, diverged), tables)
     write_json(
         path / "context.json",

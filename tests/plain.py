@@ -55,12 +55,18 @@ def plain_scores(model, params, log, history_length, with_losses=False):
         clicked = {"clicks": encode(clicks).reshape(*clicks.shape, -1)}
         inputs = {"candidate": candidates, "time": times, "user": user_vector(user)}
         inputs["candidate_columns"] = columns(user, shown)
-        vectors = user.run(
-            "__call__", inputs | click_inputs(user, mask, clicked | columns(user, clicks))
-        )
+        signals, per_click = {}, clicked | columns(user, clicks)
+        if log.signals:
+            signals, history = log.signals.of_pairs(owners, shown), impressions.history
+            for name, values in log.signals.of_clicks(np.arange(len(history)), history).items():
+                padded = history.with_values(values).padded(history_length)
+                per_click[name] = jnp.float32(padded[owners, :, None])
+        vectors = user.run("__call__", inputs | click_inputs(user, mask, per_click))
+        inputs |= model.by_name(signals)
         inputs |= {name: feature.values for name, feature in log.pair_features.items()}
         inputs |= click_inputs(scorer, mask, clicked) | columns(scorer, shown) | {"user": vectors}
-        return scorer.run("__call__", inputs)
+        categories = log.articles.fields["category_index"][shown] if model.head else None
+        return model.with_signals(scorer.run("__call__", inputs), signals, categories)
 
     scores, sown = model.apply({"params": params}, method=forward, mutable=["losses"])
     if not with_losses:

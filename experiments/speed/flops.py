@@ -9,9 +9,8 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 import nnr_jax
-from nnr_jax.batching.batch import example_batch
 from nnr_jax.data.fields import title_lengths
-from nnr_jax.models.build import abstract_params
+from nnr_jax.models.build import abstract_params, example_batch
 
 
 def useful_flops(setup: nnr_jax.Setup) -> float:
@@ -22,7 +21,7 @@ def useful_flops(setup: nnr_jax.Setup) -> float:
     clicks = np.concatenate([users.mask.sum(axis=1) for users in batch.users])
     pairs = sum(len(group.users) for group in batch.pairs)
     sizes = (len(articles), len(clicks), max(1, round(clicks.mean())), pairs)
-    even = example_batch(*sizes, parts.personalised, parts.pair_features)
+    even = example_batch(parts, *sizes)
     length = max(1, round(title_lengths(catalogue.fields)[0][articles].mean()))
 
     def total(params: Any) -> jax.Array:

@@ -22,12 +22,16 @@ class Mentions(NamedTuple):
 
 
 class Users(NamedTuple):
-    """The users of one history group. Their clicks are items, oldest first, then padding."""
+    """The users of one history group. Their clicks are items, oldest first, then padding.
+
+    `signals` has a number for each click, under each name that the user encoder asks for.
+    """
 
     ids: Array
     times: Array
     clicks: Array
     mask: Array
+    signals: Mapping[str, Array]
 
 
 class Pairs(NamedTuple):
@@ -59,11 +63,13 @@ def lay_out(
     features: Mapping[str, np.ndarray],
     history_groups: Iterable[tuple[int, int, int]],
     article_starts: np.ndarray | None,
+    click_signals: Mapping[str, np.ndarray] = {},
 ) -> Batch:
     """A tight batch that scores `candidates` in their order.
 
-    `features` have a number for each candidate. A history group is a first row, an end and a
-    length. Articles are personalised if `article_starts` says where their groups begin.
+    `features` have a row for each candidate, and `click_signals` a number for each click. A history
+    group is a first row, an end and a length. Articles are personalised if `article_starts` says
+    where their groups begin.
     """
     mentions: tuple[Mentions, ...] = ()
     if article_starts is not None:
@@ -76,31 +82,15 @@ def lay_out(
     for start, stop, length in history_groups:
         clicks, offered = history.between(start, stop), candidates.between(start, stop)
         readers = (user_ids[start:stop], times[start:stop])
-        users.append(Users(*readers, clicks.padded(length), clicks.mask(length)))
+        signals = {
+            name: history.with_values(values).between(start, stop).padded(length)
+            for name, values in click_signals.items()
+        }
+        users.append(Users(*readers, clicks.padded(length), clicks.mask(length), signals))
         own = slice(candidates.offsets[start], candidates.offsets[stop])
         numbers = {name: values[own] for name, values in features.items()}
         pairs.append(Pairs(offered.owners(), offered.values, numbers))
     return Batch((), mentions, tuple(users), tuple(pairs))
-
-
-def example_batch(
-    articles: int, users: int, clicks: int, pairs: int, personalised: bool, features: Iterable[str]
-) -> Batch:
-    """A batch of zeros with one group of each kind, in which each user has this many clicks."""
-
-    def zeros(count: int) -> np.ndarray:
-        return np.zeros(count, np.int32)
-
-    history = Ragged.from_lengths(zeros(users * clicks), np.full(users, clicks))
-    candidates = Ragged.from_lengths(
-        zeros(pairs), np.bincount(np.arange(pairs) % users, minlength=users)
-    )
-    numbers = {name: np.zeros(pairs, np.float32) for name in features}
-    starts = np.array([0, articles]) if personalised else None
-    batch = lay_out(
-        zeros(users), zeros(users), history, candidates, numbers, [(0, users, clicks)], starts
-    )
-    return batch._replace(articles=(zeros(articles),))
 
 
 def distinct(total: int, *lists: Ragged) -> tuple[np.ndarray, list[Ragged]]:

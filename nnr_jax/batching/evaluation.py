@@ -56,14 +56,20 @@ class Chunks:
                 shown = Ragged.from_lengths(
                     candidates.values[pairs], np.add.reduceat(lengths, firsts)
                 )
+                history, click_signals = impressions.history.take(users), {}
+                features = {name: own.values[pairs] for name, own in log.pair_features.items()}
+                if log.signals:
+                    features |= log.signals.of_pairs(np.repeat(members, lengths), shown.values)
+                    click_signals = log.signals.of_clicks(users, history)
                 batch = lay_out(
                     log.user_ids[users],
                     times[users],
-                    articles.locate(impressions.history.take(users)),
+                    articles.locate(history),
                     articles.locate(shown),
-                    {name: feature.values[pairs] for name, feature in log.pair_features.items()},
+                    features,
                     [(0, len(users), length)],
                     articles.starts if grouping.personalised else None,
+                    click_signals,
                 )
                 tight.append(batch)
                 covered.append((starts, lengths))
@@ -83,6 +89,8 @@ class Chunks:
 
 def _distinct_users(log: EncodedLog, times: np.ndarray) -> np.ndarray:
     """A number that impressions share when they have the same user id, time and history."""
+    if log.signals and log.signals.clicks:  # These differ from one impression to the next.
+        return np.arange(len(times))
     history, readers = log.impressions.history, np.column_stack([log.user_ids, times])
     keys = [readers[row].tobytes() + history[row].tobytes() for row in range(len(history))]
     return pd.factorize(np.array(keys, object))[0]

@@ -67,7 +67,8 @@ class Sampler:
         self._user_ids, self._times = log.user_ids, impressions.seconds()
         self._history = self.articles.locate(impressions.history)
         self._history_groups = grouping.of_histories(impressions.history)
-        self._features = tuple(log.pair_features)
+        self._features, self._signals = tuple(log.pair_features), log.signals
+        self._logged_history = impressions.history
         self._clicked = impressions.candidates.where(impressions.labels.values)
         self._most_clicks = np.minimum(self._clicked.lengths.max(), USUAL_MOST_CLICKS)
 
@@ -139,7 +140,11 @@ class Sampler:
         places = self.articles.place[lists.ravel()]
         shown = Ragged.from_lengths(places, self._list_length * clicked.lengths)
         history = self._history.take(rows)
-        features = pair_features(self._features, history, shown)
+        counts = pair_features(self._features, history, shown)
+        features, click_signals = {name: own.values for name, own in counts.items()}, {}
+        if self._signals:
+            features |= self._signals.of_pairs(rows[shown.owners()], lists.ravel())
+            click_signals = self._signals.of_clicks(rows, self._logged_history.take(rows))
 
         listed, (history, shown) = distinct(len(self.articles.place), history, shown)
         articles = np.searchsorted(listed, self.articles.starts)
@@ -152,9 +157,10 @@ class Sampler:
             self._times[rows],
             history,
             shown,
-            {name: feature.values for name, feature in features.items()},
+            features,
             zip(users[:-1], users[1:], groups.lengths, strict=True),
             articles if self._grouping.personalised else None,
+            click_signals,
         )
         return Draw(
             batch._replace(articles=tuple(np.split(listed, articles[1:-1]))), clicked.lengths

@@ -1,10 +1,11 @@
-"""Parsed files, kept as Arrow tables under a hash of their content, the settings and the parser."""
+"""Parsed files and computed arrays, kept under a hash of their sources, settings and code."""
 
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from nnr_jax.data import checksums
@@ -16,8 +17,7 @@ from nnr_jax.files import cache_folder
 def cached(files: Sequence[Location], settings: object, parse: Callable[[], pa.Table]) -> pa.Table:
     """What `parse` returns, in one chunk. An edited file or a damaged entry is parsed again."""
     hashes = [fingerprint(file) for file in files]
-    key = hashlib.sha256(repr((hashes, settings, _parser_version())).encode()).hexdigest()
-    entry = cache_folder() / "parsed" / f"{key}.arrow"
+    entry = cache_folder() / "parsed" / f"{_key(hashes, settings)}.arrow"
     if stored := checksums.load(entry):
         return pa.ipc.open_stream(stored).read_all()
     table = parse().combine_chunks()
@@ -28,6 +28,22 @@ def cached(files: Sequence[Location], settings: object, parse: Callable[[], pa.T
     return table
 
 
+def cached_array(
+    kind: str, sources: object, compute: Callable[[], np.ndarray], width: int, dtype: type
+) -> np.ndarray:
+    """What `compute` returns: rows of this width and type. It may be large, and is never copied."""
+    entry = cache_folder() / kind / _key(sources)
+    if stored := checksums.load(entry):
+        return np.frombuffer(stored, dtype).reshape(-1, width)
+    array = compute()
+    checksums.store(entry, pa.py_buffer(array))
+    return array
+
+
+def _key(*sources: object) -> str:
+    return hashlib.sha256(repr((*sources, _code_version())).encode()).hexdigest()
+
+
 def _serialized(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -36,5 +52,5 @@ def _serialized(table: pa.Table) -> pa.Buffer:
 
 
 @functools.cache
-def _parser_version() -> list[str]:
+def _code_version() -> list[str]:
     return [fingerprint(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]

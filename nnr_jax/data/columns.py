@@ -36,7 +36,8 @@ def require_column(log: Log, name: str) -> np.ndarray:
     if name not in log.columns:
         raise InputError(
             f"a part asks for {name!r}, but {log} has no article column of that name with "
-            f"numbers, times or vectors of one width; it has: {', '.join(log.columns) or 'none'}"
+            f"numbers, times or vectors of one width; it has: {', '.join(log.columns) or 'none'}. "
+            "If it is a signal, the config's `signals` settings must provide it"
         )
     values = log.columns[name]
     if len(gaps := np.flatnonzero(~np.isfinite(values).all(axis=1))):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.signals.lookup import LogSignals
 from nnr_jax.data.tables import Impressions
 
 # The first two ids of every vocabulary. Both read as a zero vector, but only padding is masked.
@@ -54,6 +55,7 @@ class EncodedLog:
         user_ids: Each impression's user, as a vocabulary id.
         pair_features: Numbers about each candidate of each impression, by name.
         submission_name: What the dataset's leaderboard calls the file in a submitted zip.
+        signals: What was counted for its impressions, if the run has signals.
     """
 
     articles: EncodedArticles
@@ -61,13 +63,19 @@ class EncodedLog:
     user_ids: np.ndarray
     pair_features: dict[str, Ragged]
     submission_name: str
+    signals: LogSignals | None = None
+
+    def with_signals(self, signals: LogSignals | None) -> "EncodedLog":
+        return dataclasses.replace(self, signals=signals)
 
     def only(self, rows: np.ndarray) -> "EncodedLog":
         """These impressions, and no article that they do not mention."""
         kept, mentioned = self.impressions.take(rows).compacted(len(self.articles))
         features = {name: values.take(rows) for name, values in self.pair_features.items()}
+        articles, signals = self.articles.take(mentioned), self.signals
+        signals = signals.only(rows, mentioned) if signals else None
         return EncodedLog(
-            self.articles.take(mentioned), kept, self.user_ids[rows], features, self.submission_name
+            articles, kept, self.user_ids[rows], features, self.submission_name, signals
         )
 
     def __repr__(self) -> str:

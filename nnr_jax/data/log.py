@@ -38,6 +38,7 @@ class Log:
         dropped_clicks: How many clicks in histories were dropped as missing from the articles.
         dropped_candidates: How many candidates were.
         unread_columns: The columns of the log that have no meaning here.
+        left_out: The impressions that training cannot use. They still count toward signals.
     """
 
     articles: pd.DataFrame
@@ -53,6 +54,7 @@ class Log:
     dropped_clicks: int = 0
     dropped_candidates: int = 0
     unread_columns: tuple[str, ...] = ()
+    left_out: "Log | None" = None
 
     def error(self, row: int | np.integer, cause: str) -> InputError:
         """An error that names the file and line of this impression."""

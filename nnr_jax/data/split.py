@@ -1,5 +1,6 @@
 """Which impressions train, validate and test."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
@@ -69,7 +70,7 @@ def for_training(log: Log) -> Log:
         elif len(labels.values) and labels.values.all():
             cause = "the log has no non-clicks, which training needs as negatives"
         raise InputError(f"{log}: nothing to train on: {cause}")
-    kept = log.select(usable)
+    kept = dataclasses.replace(log.select(usable), left_out=log.select(~usable))
     note(
         f"{span('train', kept)}; skipped {(~with_history).sum():,} with no history and "
         f"{(with_history & ~usable).sum():,} without both a click and a non-click"
@@ -120,8 +121,10 @@ def describe_gaps(name: str, log: Log) -> None:
     counts = "".join(f", {count:,} {gap}" for gap, count in gaps.items() if count)
     kind = "frames" if log.origins[0].is_frame else "files"
     note(f"{name} {kind}: {len(articles):,} articles{counts}")
-    if log.unread_columns:
-        note(f"{log}: these columns are not read: {', '.join(log.unread_columns)}")
+    if unread := [name for name in log.unread_columns if name not in log.impressions.context]:
+        note(f"{log}: these columns are not read: {', '.join(unread)}")
+    if context := ", ".join(log.impressions.context):
+        note(f"{log}: these columns are read only if signals_context names them: {context}")
     if not log.has_own_histories:
         note(f"{log} has no history column, so a history is the user's earlier clicks")
 

@@ -23,6 +23,7 @@ class Impressions:
         full_history_lengths: How many clicks each history had before it was cut.
         candidates: The articles that were shown.
         labels: Whether each of those was clicked.
+        context: The log's other columns that hold a number for each impression.
     """
 
     ids: pa.Array
@@ -33,6 +34,7 @@ class Impressions:
     full_history_lengths: np.ndarray
     candidates: Ragged
     labels: Ragged
+    context: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def empty(cls) -> Self:
@@ -45,7 +47,7 @@ class Impressions:
 
     def take(self, rows: np.ndarray) -> Self:
         columns = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return type(self)(**{name: column.take(rows) for name, column in columns.items()})
+        return type(self)(**{name: _take(column, rows) for name, column in columns.items()})
 
     def renumbered(self, new_rows: np.ndarray) -> Self:
         """The same impressions for another article table, where `i` has the row `new_rows[i]`."""
@@ -80,7 +82,16 @@ class Impressions:
         return f"Impressions({len(self):,})"
 
 
+def _take(column: Any, rows: np.ndarray) -> Any:
+    if isinstance(column, dict):
+        return {name: values[rows] for name, values in column.items()}
+    return column.take(rows)
+
+
 def _join(columns: list) -> Any:
+    if isinstance(columns[0], dict):
+        shared = [name for name in columns[0] if all(name in column for column in columns)]
+        return {name: _join([column[name] for column in columns]) for name in shared}
     if isinstance(columns[0], Ragged):
         return Ragged.from_arrow(pa.concat_arrays([column.to_arrow() for column in columns]))
     if isinstance(columns[0], pa.Array):

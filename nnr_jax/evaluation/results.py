@@ -28,6 +28,7 @@ class Results:
         synthetic: Whether any of the data was generated.
         word_vectors: Which pretrained vectors or language model the text was read with.
         overlaps: In what ways the evaluated data overlaps the data that the run had seen.
+        signals: The protocol: "none", "exposure", or "feedback" with its delay.
     """
 
     seeds: list[int]
@@ -38,6 +39,7 @@ class Results:
     synthetic: bool
     word_vectors: str
     overlaps: list[str]
+    signals: str
 
     @property
     def survivors(self) -> list[int]:
@@ -63,6 +65,7 @@ class Results:
         source = " on synthetic data" if self.synthetic else ""
         lines = [f"Mean ± standard deviation of {seeds}{source}", self.summary().to_string()]
         lines.append(f"Word vectors: {self.word_vectors}")
+        lines.append(f"Signals: {self.signals}")
         lines += [f"Overlap: {overlap}" for overlap in self.overlaps]
         if self.diverged:
             lines.append(f"Diverged and left out: seed {', '.join(map(str, self.diverged))}")

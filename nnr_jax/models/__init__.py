@@ -22,6 +22,7 @@ from nnr_jax.models.caum import CAUM, CaumNewsEncoder, CaumUserEncoder
 from nnr_jax.models.tanr import TANR, TanrNewsEncoder, TanrUserEncoder
 from nnr_jax.models.miner import MINER, MinerNewsEncoder, MinerUserEncoder
 from nnr_jax.models.fastformer import FASTFORMER, FastformerNewsEncoder, FastformerUserEncoder
+from nnr_jax.models.pprec import PPREC, PpRecNewsEncoder, PpRecScorer, PpRecUserEncoder
 # isort: on
 
 RECIPES = {recipe.name: recipe for recipe in list(globals().values()) if isinstance(recipe, Recipe)}

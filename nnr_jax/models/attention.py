@@ -4,6 +4,7 @@ Biases that would cancel in a softmax are left out, since Adam amplifies their r
 """
 
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -111,12 +112,23 @@ class SelfAttention(nn.Module):
 
     def attend(self, projected: tuple[Array, Array, Array], mask: Mask) -> Array:
         """The attention itself, on the result of `project`."""
-        query, key, value = (
-            part.reshape(*mask.shape, self.heads, -1).swapaxes(1, 2) for part in projected
-        )
-        logits = jnp.einsum("rhqd,rhkd->rhqk", query, key) / math.sqrt(query.shape[-1])
-        weights = self.drop(_softmax(logits, mask[:, None, None, :]))
-        mixed = jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2)
-        return self.output(
-            jnp.where(mask.any(axis=1)[:, None, None], mixed.reshape(*mask.shape, -1), 0)
-        )
+        return self.output(multi_head_attention(*projected, mask, self.heads, self.drop))
+
+
+def multi_head_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Mask,
+    heads: int,
+    dropout: Callable[[Array], Array] = lambda weights: weights,
+) -> Array:
+    """Each query's mix of the values that `mask` marks, or zeros if it marks none."""
+    shape = query.shape
+    query, key, value = (
+        part.reshape(*part.shape[:2], heads, -1).swapaxes(1, 2) for part in (query, key, value)
+    )
+    logits = jnp.einsum("rhqd,rhkd->rhqk", query, key) / math.sqrt(query.shape[-1])
+    weights = dropout(_softmax(logits, mask[:, None, None, :]))
+    mixed = jnp.einsum("rhqk,rhkd->rhqd", weights, value).swapaxes(1, 2)
+    return jnp.where(mask.any(axis=1)[:, None, None], mixed.reshape(shape), 0)

@@ -141,7 +141,8 @@ class Scorer(Part):
     """Turns pairs of a user and a candidate into scores of the shape `[pairs]`.
 
     `__call__` may name the vectors `user` and `candidate`, the user's `clicks` and their `mask`,
-    `time`, the candidate's numeric columns, and pair features.
+    `time`, the candidate's numeric columns, pair features and signals. One that names a signal
+    takes the place of the head that would add them.
     """
 
     ROLE: ClassVar[str] = "scorer"

@@ -1,5 +1,6 @@
 """Sizes a model's parts to a dataset, and draws their first parameters."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -11,10 +12,13 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.typing import DTypeLike
 
-from nnr_jax.batching.batch import Batch, example_batch
+from nnr_jax.batching.batch import Batch, lay_out
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.fields import CATEGORY_INDEX, ONE_TOKEN, PIECES, VOCABULARY_OF, column_vocabulary
+from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.signals.spec import SIGNALS
+from nnr_jax.data.signals.table import DTYPE
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.errors import InputError
 from nnr_jax.models.embeddings import Table
@@ -22,6 +26,7 @@ from nnr_jax.models.late_fusion import DotProduct, LateFusion
 from nnr_jax.models.part import LOSSES, Part
 from nnr_jax.models.parts import Parts
 from nnr_jax.models.recommender import Recommender
+from nnr_jax.models.signal_head import HEAD
 
 Params = dict[str, Any]
 AnyPart = TypeVar("AnyPart", bound=Part)
@@ -31,6 +36,7 @@ COUNTED_AS = {
     "news_encoder": "news",
     "user_encoder": "user",
     "scorer": "user",
+    HEAD: "user",
 }
 
 
@@ -85,7 +91,9 @@ def build_recommender(
             f"{user.description} has the width {user.width}, but the news vectors have "
             f"{width}; leave its width out"
         )
-    return assemble(Parts(news, user.clone(width=width), scorer))
+    head = parts.head.clone(category_count=sizes["category_count"]) if parts.head else None
+    user = user.clone(width=width)
+    return assemble(dataclasses.replace(parts, news=news, user=user, scorer=scorer, head=head))
 
 
 def _with_sizes(part: AnyPart, sizes: Mapping[str, Any]) -> AnyPart:
@@ -150,7 +158,8 @@ def check_shapes(model: Recommender) -> None:
 def count_parameters(model: Recommender) -> dict[str, int]:
     """The number of parameters in the embeddings, the news encoder and the user encoder.
 
-    User-id vectors count with the encoder that reads them, and the scorer with the user encoder.
+    User-id vectors count with the encoder that reads them. The scorer and any head count with the
+    user encoder.
     """
     params, counts = abstract_params(model), dict.fromkeys(COUNTED_AS.values(), 0)
     for name, part in params.items():
@@ -161,6 +170,34 @@ def count_parameters(model: Recommender) -> dict[str, int]:
         counts["embeddings"] -= size
         counts["news" if news_user and news_user.table == table else "user"] += size
     return counts
+
+
+def example_batch(parts: Parts, articles: int, users: int, clicks: int, pairs: int) -> Batch:
+    """A batch of zeros with one group of each kind, in which each user has this many clicks."""
+
+    def zeros(count: int) -> np.ndarray:
+        return np.zeros(count, np.int32)
+
+    history = Ragged.from_lengths(zeros(users * clicks), np.full(users, clicks))
+    candidates = Ragged.from_lengths(
+        zeros(pairs), np.bincount(np.arange(pairs) % users, minlength=users)
+    )
+    features: dict = {
+        name: np.zeros(pairs, np.float32) for name in (*parts.pair_features, *parts.signals.context)
+    }
+    if parts.signals:
+        features[SIGNALS] = np.zeros((pairs, len(parts.signals.columns)), DTYPE)
+    batch = lay_out(
+        zeros(users),
+        zeros(users),
+        history,
+        candidates,
+        features,
+        [(0, users, clicks)],
+        np.array([0, articles]) if parts.personalised else None,
+        {name: np.zeros(users * clicks, DTYPE) for name in parts.click_signals},
+    )
+    return batch._replace(articles=(zeros(articles),))
 
 
 def _example(model: Recommender, rows: int, length: int) -> tuple[Catalogue, Batch]:
@@ -176,7 +213,5 @@ def _example(model: Recommender, rows: int, length: int) -> tuple[Catalogue, Bat
         for table in model.tables
         if not table.trained
     }
-    batch = example_batch(
-        rows, rows, length, rows, model.parts.personalised, model.parts.pair_features
-    )
+    batch = example_batch(model.parts, rows, rows, length, rows)
     return jax.tree.map(jnp.asarray, (Catalogue(fields, frozen, (length,)), batch))

@@ -1,18 +1,20 @@
-"""The three parts of a model, and what they need together."""
+"""The parts of a model, and what they need together."""
 
 import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
 
-from nnr_jax.data.fields import stored_column
+from nnr_jax.data.fields import CATEGORY_INDEX, stored_column
+from nnr_jax.data.signals.spec import SignalSpec
 from nnr_jax.models.base import NewsEncoder, Scorer, UserEncoder, UserVector
 from nnr_jax.models.hashing import CustomPart
+from nnr_jax.models.signal_head import SignalHead
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Parts:
-    """A news encoder, a user encoder and a scorer.
+    """A news encoder, a user encoder and a scorer, and any signals with the head that adds them.
 
     Two are equal if their code and settings are. So `jit` sees an edit to a function that a user's
     part calls, and a part may hold arrays.
@@ -21,6 +23,8 @@ class Parts:
     news: NewsEncoder
     user: UserEncoder
     scorer: Scorer
+    signals: SignalSpec = dataclasses.field(default_factory=SignalSpec)
+    head: SignalHead | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.news, self.user, self.scorer))
@@ -33,7 +37,8 @@ class Parts:
 
     @functools.cached_property
     def _identity(self) -> tuple:
-        return tuple((type(part).__module__, str(CustomPart.of(part))) for part in self)
+        parts = ((type(part).__module__, str(CustomPart.of(part))) for part in self)
+        return *parts, self.signals.inputs, self.head
 
     @functools.cached_property
     def personalised(self) -> bool:
@@ -52,7 +57,24 @@ class Parts:
     @functools.cached_property
     def columns(self) -> tuple[str, ...]:
         """The numeric article columns that the data must hold."""
-        return tuple(sorted({stored_column(name) for part in self for name in part.needs.columns}))
+        named = {stored_column(name) for part in self for name in self.article_columns(part)}
+        return tuple(sorted(named | {CATEGORY_INDEX} if self.head else named))
+
+    def article_columns(self, part: Any) -> tuple[str, ...]:
+        """The numeric article columns that a part names."""
+        signals = self.signals_of(part)
+        return tuple(name for name in part.needs.columns if name not in signals)
+
+    def signals_of(self, part: Any) -> tuple[str, ...]:
+        """The signals that a part names: a scorer the candidate's, a user encoder the clicks'."""
+        if isinstance(part, NewsEncoder):
+            return ()
+        offered = self.signals.inputs if isinstance(part, Scorer) else self.signals.names
+        return tuple(name for name in part.inputs if name in offered)
+
+    @functools.cached_property
+    def click_signals(self) -> tuple[str, ...]:
+        return self.signals_of(self.user)
 
     @property
     def pair_features(self) -> tuple[str, ...]:

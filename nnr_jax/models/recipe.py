@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from nnr_jax.data.signals.definitions import NONE
 from nnr_jax.models.base import NewsEncoder, UserEncoder
 
 
@@ -18,6 +19,7 @@ class Recipe:
         scl_temperatures: Those that Iana et al. (2023) chose for MINDsmall and MINDlarge, if the
             model is in their study.
         late_title: What reports call it under late fusion, if that differs.
+        signals: The protocol that its paper uses.
     """
 
     name: str
@@ -27,3 +29,4 @@ class Recipe:
     batch_size: int = 512
     scl_temperatures: tuple[float, float] | None = None
     late_title: str | None = None
+    signals: str = NONE

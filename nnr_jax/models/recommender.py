@@ -13,12 +13,14 @@ from nnr_jax.batching.batch import Batch, Pairs, Users
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.data.encoded import PADDING, UNKNOWN
 from nnr_jax.data.fields import CATEGORY_INDEX, ONE_HOT, VOCABULARY_OF, stored_column
+from nnr_jax.data.signals.spec import SIGNALS
 from nnr_jax.models.base import UserVector
 from nnr_jax.models.calling import require_shape
 from nnr_jax.models.embeddings import Embeddings, Table, Tokens, concatenate, gather
 from nnr_jax.models.layers import Dropout
 from nnr_jax.models.part import Part
 from nnr_jax.models.parts import Parts
+from nnr_jax.models.signal_head import HEAD
 from nnr_jax.models.whole import article_inputs, click_inputs
 
 
@@ -57,11 +59,12 @@ class Recommender(nn.Module):
     def setup(self) -> None:
         self.embeddings = Embeddings(self.tables)
         self.news_encoder, self.user_encoder, self.scorer = self.parts
+        self.head = self.parts.head
 
     @nn.nowrap
     def variables_for(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """What to pass to `apply`: the fp32 parameters, with all but the tables cast to `dtype`."""
-        layers = {name: part for name, part in params.items() if name != "embeddings"}
+        """What to pass to `apply`: the fp32 parameters, with the three parts' cast to `dtype`."""
+        layers = {name: part for name, part in params.items() if name not in ("embeddings", HEAD)}
         cast = jax.tree.map(lambda array: array.astype(self.dtype), layers)
         return {"params": {**params, **cast}}
 
@@ -167,16 +170,39 @@ class Recommender(nn.Module):
     def whole_users(self, clicks: Array, mask: Array, columns: dict, inputs: dict) -> Array:
         """User vectors from the user encoder's `__call__`. `columns` are the clicks'."""
         encoder = self.user_encoder
-        per_click = {"clicks": clicks, **self.columns_for(encoder, columns)}
+        per_click = {"clicks": clicks, **self.user_columns(columns)}
         return encoder.run("__call__", inputs | click_inputs(encoder, mask, per_click))
 
     @nn.nowrap
     def columns_for(self, part: Part, columns: Mapping[str, Array]) -> dict[str, Array]:
         """The columns that a part names. One-hot categories are made only here, for a batch."""
-        named = {name: columns[stored_column(name)] for name in part.needs.columns}
+        named = {name: columns[stored_column(name)] for name in self.parts.article_columns(part)}
         if ONE_HOT in named:
             named[ONE_HOT] = nn.one_hot(columns[CATEGORY_INDEX][..., 0], self.category_count)
         return named
+
+    @nn.nowrap
+    def user_columns(self, columns: Mapping[str, Array]) -> dict[str, Array]:
+        """The columns and the signals that the user encoder names."""
+        signals = {name: jnp.float32(columns[name]) for name in self.parts.click_signals}
+        return self.columns_for(self.parts.user, columns) | signals
+
+    @nn.nowrap
+    def by_name(self, features: Mapping[str, Any]) -> dict[str, Array]:
+        """Pairs' features in fp32, with each signal under its own name too."""
+        named = {name: jnp.float32(values) for name, values in features.items()}
+        if SIGNALS in named:
+            named |= zip(self.parts.signals.columns, named[SIGNALS].T, strict=True)
+        return named
+
+    def with_signals(self, scores: Array, features: Mapping[str, Any], categories: Any) -> Array:
+        """The scorer's scores in fp32, with what the head adds if there is one."""
+        if not self.head:
+            return scores.astype(jnp.float32)
+        columns = [features[name] for name in self.parts.signals.context]
+        context = jnp.array(columns, jnp.float32).reshape(len(columns), len(scores)).T
+        signals = jnp.float32(features[SIGNALS])
+        return self.head(scores.astype(jnp.float32), signals, context, jnp.asarray(categories))
 
     def _token_vectors(self, field: str, ids: Array, frozen: Mapping[str, Any]) -> Array:
         table, encoder = VOCABULARY_OF[field], self.news_encoder
@@ -210,8 +236,9 @@ class Recommender(nn.Module):
             self.user_encoder.description, user, shape, "[users, the news vector's width]"
         )
 
-        inputs: dict = self.columns_for(scorer, gather(items.columns, pairs.candidates))
-        inputs |= {"time": gather(users.times, pairs.users), **pairs.features}
+        columns = gather(items.columns, pairs.candidates)
+        inputs: dict = self.columns_for(scorer, columns) | self.by_name(pairs.features)
+        inputs["time"] = gather(users.times, pairs.users)
         if scorer.needs.clicks:
             rows, mask = gather((users.clicks, users.mask), pairs.users)
             inputs |= click_inputs(scorer, mask, {"clicks": gather(items.vectors, rows)})
@@ -221,16 +248,16 @@ class Recommender(nn.Module):
         else:
             scores = scorer.run("__call__", inputs | {"user": user, "candidate": candidate})
         require_shape(scorer.description, scores, (count,), "a score for each pair")
-        return Scored(scores.astype(jnp.float32), user, gather(items.vectors, pairs.candidates))
+        scores = self.with_signals(scores, pairs.features, columns.get(CATEGORY_INDEX))
+        return Scored(scores, user, gather(items.vectors, pairs.candidates))
 
     def _user_of_each_pair(self, items: Items, users: Users, pairs: Pairs, vectors: dict) -> Array:
         encoder, mask = self.user_encoder, jnp.asarray(users.mask)
         clicks, columns = items.take("click", users.clicks), gather(items.columns, users.clicks)
+        columns |= {name: values[..., None] for name, values in users.signals.items()}
         inputs = {"user": vectors.get(encoder.needs.user), "time": users.times}
         if encoder.runs_in_stages:
-            state = encoder.run(
-                "per_user", inputs | self.columns_for(encoder, columns), clicks, mask
-            )
+            state = encoder.run("per_user", inputs | self.user_columns(columns), clicks, mask)
         elif encoder.needs.candidate:
             state = (clicks, mask, columns)
         else:
@@ -242,9 +269,9 @@ class Recommender(nn.Module):
 
         state, inputs = gather((state, inputs), pairs.users)
         candidate = items.take("candidate", pairs.candidates)
-        inputs["candidate_columns"] = self.columns_for(
-            encoder, gather(items.columns, pairs.candidates)
-        )
+        own, features = gather(items.columns, pairs.candidates), self.by_name(pairs.features)
+        own |= {name: features[name][:, None] for name in users.signals}
+        inputs["candidate_columns"] = self.user_columns(own)
         if encoder.runs_in_stages:
             return encoder.run("per_pair", inputs, state, candidate)
         clicks, mask, columns = state

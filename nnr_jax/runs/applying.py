@@ -142,7 +142,10 @@ def _encode(
     vectors = existing("--word_vectors", word_vectors) if word_vectors else run.vector_file()
     fields = run.experiment.fields
     fields = dataclasses.replace(fields, drop_missing=drop_missing or fields.drop_missing)
-    return encode_log(log, fields, run.vocabularies, vectors)
+    signals = None
+    if run.experiment.parts.signals:
+        signals = run.experiment.signals(log, run.events_of(log).after(run.events))
+    return encode_log(log, fields, run.vocabularies, vectors).with_signals(signals)
 
 
 def _overlaps(run: TrainedModel, log: Log, data: PathLike | Data) -> list[str]:

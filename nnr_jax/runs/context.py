@@ -43,10 +43,11 @@ def _fields(part: Any) -> dict[str, str]:
 def _baseline_metrics(setup: Setup) -> dict[str, dict[str, float | None]]:
     """The test metrics of the rankings that need no training. Runs on the same data share them."""
     experiment, data = setup.experiment, setup.data
-    key = (experiment.parsing, experiment.settings["metrics"], experiment.settings["top_k"])
+    delay = experiment.parts.signals.delay
+    key = (experiment.parsing, experiment.settings["metrics"], experiment.settings["top_k"], delay)
     if key not in data.memo:
         logs, measured = data.logs(experiment.parsing), {}
-        for name, scores in baseline_scores(logs["train"], logs["test"]).items():
+        for name, scores in baseline_scores(logs, delay).items():
             metrics, _ = setup.evaluators["test"].measure_scores(
                 logs["test"].impressions.candidates.with_values(scores)
             )

@@ -9,7 +9,11 @@ from nnr_jax.batching.training import Sampler
 from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.fields import PIECES, Fields
+from nnr_jax.data.log import Log
 from nnr_jax.data.readers import ParseOptions
+from nnr_jax.data.signals.events import Events
+from nnr_jax.data.signals.lookup import LogSignals
+from nnr_jax.data.signals.replay import dated_like
 from nnr_jax.data.vocabulary import Vocabulary
 from nnr_jax.evaluation.evaluator import Evaluator
 from nnr_jax.evaluation.metrics import Metric
@@ -107,6 +111,11 @@ class Experiment:
         objective = 0 if is_custom(chosen) else list(OBJECTIVES).index(chosen)
         return Replica(seed, settings["train.learning_rate"], settings["temperature"], objective)
 
+    def signals(self, log: Log, counted: Events) -> LogSignals:
+        """A log's signals, counted from these events."""
+        parts = self.parts
+        return LogSignals.of(dated_like(log, counted), counted, parts.signals, parts.click_signals)
+
     def recommender(self, vocabularies: Mapping[str, Vocabulary]) -> Recommender:
         """The Flax module, sized to these vocabularies."""
         return build_recommender(self.parts, vocabularies, DTYPES[self.settings["precision"]])
@@ -153,6 +162,7 @@ class Experiment:
             warmup_steps=train["warmup_steps"],
             # Left out where it plays no part, so that another number of epochs compiles nothing.
             total_steps=0 if train["schedule"] == "constant" else train["epochs"] * steps_per_epoch,
+            head_learning_rate=self.settings.in_effect.get("head.learning_rate"),
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from nnr_jax.data.data import AUTO
 from nnr_jax.data.download import GLOVE
 from nnr_jax.data.overlap import SEEN_SPLITS, SeenLog
+from nnr_jax.data.signals.spec import describe_protocol
 from nnr_jax.evaluation.results import NO_VECTORS
 from nnr_jax.files import reading, replacing
 from nnr_jax.models.hashing import is_custom, name_of
@@ -26,6 +27,11 @@ def describe_model(settings: Settings) -> str:
     )
     reader = f" over {settings[NAME]}" if settings[NAME] else ""
     return f"{model}{f' ({parts})' if parts else ''}{reader}, {settings['fusion']} fusion"
+
+
+def describe_signals(settings: Settings) -> str:
+    """The protocol under which a run is trained and scored."""
+    return describe_protocol(settings["signals"], settings["signals_delay"])
 
 
 def describe_word_vectors(settings: Settings, fingerprints: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from nnr_jax.data.encoded import UNKNOWN
 from nnr_jax.data.fields import CATEGORY_INDEX, ONE_HOT
+from nnr_jax.data.signals.spec import SIGNALS
 from nnr_jax.errors import InputError
 from nnr_jax.models.build import Params
 from nnr_jax.models.recommender import Recommender
@@ -62,10 +63,12 @@ def encode_users(
         user: Each user's id in the run's vocabulary, for NPA and LSTUR.
         candidate: A news vector for each user, for DKN, CAUM and MINER.
         candidate_columns: The candidates' numeric columns, for an encoder that reads them.
-        **extras: The `time` and the clicks' numeric columns, for an encoder that reads them.
+        **extras: The `time` and the clicks' numeric columns or signals, for an encoder that reads
+            them.
     """
     needs, extras = model.recommender.parts.user.needs, _with_category_index(extras)
-    if absent := [name for name in needs.columns if name not in extras]:
+    columns = dict.fromkeys((*needs.columns, *model.recommender.parts.click_signals))
+    if absent := [name for name in columns if name not in extras]:
         raise InputError(f"this user encoder needs the clicks' {absent[0]!r}, as a keyword")
     if needs.candidate and candidate is None:
         raise InputError("this user encoder needs a `candidate` vector for each user")
@@ -73,7 +76,7 @@ def encode_users(
     def encode(recommender: Recommender) -> Array:
         encoder = recommender.user_encoder
         vectors = recommender.user_vectors(jnp.broadcast_to(user, len(mask)))
-        per_click = {"clicks": clicks, **{name: extras[name] for name in needs.columns}}
+        per_click = {"clicks": clicks, **{name: extras[name] for name in columns}}
         inputs = extras | click_inputs(encoder, jnp.asarray(mask), per_click)
         inputs |= {"user": vectors.get(needs.user), "candidate": candidate}
         inputs["candidate_columns"] = _with_category_index(candidate_columns or {})
@@ -90,17 +93,25 @@ def score(model: Model, params: Params, users: Array, candidates: Array, **extra
         params: One replica's weights.
         users: User vectors, `[..., width]`.
         candidates: News vectors, whose leading axes broadcast with those of `users`.
-        **extras: Any other input that the scorer names, with a row for each pair.
+        **extras: Any other input that the scorer names, with a row for each pair. A model with
+            signals takes `signals` and its context columns, and its head `category_index`.
     """
+    parts = model.recommender.parts
+    needed = [SIGNALS, *parts.signals.context] if parts.signals else []
+    if absent := {*needed, *([CATEGORY_INDEX] if parts.head else [])} - extras.keys():
+        raise InputError(f"this model needs the pairs' {min(absent)!r}, as a keyword")
+    features = {name: extras[name] for name in needed}
     shape = jnp.broadcast_shapes(users.shape, candidates.shape)
     user, candidate = (
         jnp.broadcast_to(vectors, shape).reshape(-1, shape[-1]) for vectors in (users, candidates)
     )
 
     def rate(recommender: Recommender) -> Array:
-        return recommender.scorer.run("__call__", extras | {"user": user, "candidate": candidate})
+        inputs = extras | recommender.by_name(features) | {"user": user, "candidate": candidate}
+        scores = recommender.scorer.run("__call__", inputs)
+        return recommender.with_signals(scores, features, extras.get(CATEGORY_INDEX))
 
-    return _apply(model, params, rate).astype(jnp.float32).reshape(shape[:-1])
+    return _apply(model, params, rate).reshape(shape[:-1])
 
 
 def _with_category_index(columns: Mapping[str, Any]) -> dict[str, Any]:

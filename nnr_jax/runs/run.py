@@ -80,18 +80,24 @@ class Run(Results):
         return learning_curve(Workdir(self), metric)
 
     def ranker(
-        self, seed: int | None = None, articles: pd.DataFrame | PathLike | None = None
+        self,
+        seed: int | None = None,
+        articles: pd.DataFrame | PathLike | None = None,
+        log: pd.DataFrame | PathLike | None = None,
     ) -> Ranker:
         """One seed's model over a catalogue of articles.
 
         Args:
             seed: By default, the one that validated best.
             articles: A frame, or a log's folder. By default, every article of the run's data.
+            log: Recent impressions for a model with signals, as `Ranker.observe` takes them.
         """
         trained = TrainedModel.open(self)
-        return Ranker(
-            trained, trained.choose_seeds(seed)[0], trained.catalogue(articles, self.data)
-        )
+        catalogue = trained.catalogue(articles, self.data)
+        ranker = Ranker(trained, trained.choose_seeds(seed)[0], catalogue)
+        if log is not None:
+            ranker.observe(log)
+        return ranker
 
     def save(self, workdir: PathLike) -> None:
         """Copies the run to a new folder, where `load_run` and the command can open it."""

@@ -18,9 +18,11 @@ from nnr_jax.data.data import Data
 from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.encoding import encode_splits
 from nnr_jax.data.overlap import SeenLog
+from nnr_jax.data.signals.replay import Replay
+from nnr_jax.data.signals.spec import SIGNALS
 from nnr_jax.data.split import share_of
 from nnr_jax.data.vocabulary import Vocabulary
-from nnr_jax.errors import require_choice
+from nnr_jax.errors import InputError, require_choice
 from nnr_jax.evaluation import submission
 from nnr_jax.evaluation.evaluator import Evaluator
 from nnr_jax.models.build import Params, check_shapes, count_parameters
@@ -67,8 +69,21 @@ class Setup:
             data.require_unchanged()
             logs = dict(data.logs(experiment.parsing))
             logs["train"] = share_of(logs["train"], fraction)
-            data.memo[key] = encode_splits(logs, experiment.fields, data.word_vectors)
-        setup = cls(experiment, data, *data.memo[key])
+            data.memo[key] = (logs, *encode_splits(logs, experiment.fields, data.word_vectors))
+        logs, encoded, vocabularies = data.memo[key]
+        if spec := experiment.parts.signals:
+            # Models that read other fields share their signals.
+            shared = (experiment.parsing, fraction, spec, experiment.parts.click_signals)
+            if shared not in data.memo:
+                replay = Replay(data.logs(experiment.parsing), spec)
+                data.memo[shared] = {
+                    name: experiment.signals(log, replay.counted_for(name))
+                    for name, log in logs.items()
+                }
+            encoded = {
+                name: log.with_signals(data.memo[shared][name]) for name, log in encoded.items()
+            }
+        setup = cls(experiment, data, encoded, vocabularies)
         if setup._source or any(is_custom(experiment.settings[name]) for name in PARTS):
             setup._trace_step()
         return setup
@@ -149,6 +164,25 @@ class Setup:
     def evaluate(self, params: Params, split: str = "valid", first: int | None = None) -> pd.Series:
         """The metrics of a split, or of its `first` impressions."""
         return pd.Series(self._evaluator(split, first).measure(params)[0], name=split)
+
+    def signals(self, split: str = "valid") -> pd.DataFrame:
+        """A row for each candidate of a split: its signals and context, as the model reads them."""
+        require_choice("the split", split, self.logs)
+        log = self.logs[split]
+        if not log.signals:
+            raise InputError("this config has no signals; set signals=exposure or feedback")
+        impressions, shown = log.impressions, log.impressions.candidates
+        features = log.signals.of_pairs(rows := shown.owners(), shown.values)
+        about = {
+            "impression": impressions.ids.take(rows).to_pandas(),
+            "user": impressions.users.take(rows).to_pandas(),
+            "time": impressions.times[rows],
+            "article": log.articles.ids[shown.values],
+            "clicked": impressions.labels.values,
+        }
+        names = self.experiment.parts.signals.columns
+        signals = dict(zip(names, features.pop(SIGNALS).astype(np.float32).T, strict=True))
+        return pd.DataFrame(about | signals | features)
 
     def predict(
         self, params: Params, out: PathLike, split: str = "test", first: int | None = None

@@ -13,6 +13,7 @@ from nnr_jax.data.data import Data
 from nnr_jax.data.encoding import encode_splits
 from nnr_jax.data.log import merge
 from nnr_jax.data.overlap import describe_overlap
+from nnr_jax.data.signals.replay import Replay, keep_events
 from nnr_jax.data.split import for_training, share_of
 from nnr_jax.evaluation.results import Results, by_metric, count_scored, with_diverged
 from nnr_jax.files import write_json
@@ -30,7 +31,7 @@ from nnr_jax.runs.setup import Setup
 from nnr_jax.runs.stored_vocabularies import keep_vocabularies
 from nnr_jax.runs.trained import measure_seeds
 from nnr_jax.runs.validating import require_defined_metric, undefined_metric, validator
-from nnr_jax.runs.workdir import CONTEXT, RUN, SEEN, VOCABULARIES, PathLike, Workdir
+from nnr_jax.runs.workdir import CONTEXT, EVENTS, RUN, SEEN, VOCABULARIES, PathLike, Workdir
 from nnr_jax.training import hosts
 from nnr_jax.training.callbacks.events import EventHandler
 from nnr_jax.training.fit import fit
@@ -104,6 +105,8 @@ def _claim(spec: RunSpec, setup: Setup, locks: contextlib.ExitStack) -> None:
     files = [str(path.resolve()) for path in input_files(experiment, data)]
     record = {"data": data.fingerprints, "input_files": files, "code": code_stamp(experiment.parts)}
     workdir.start(spec.settings, record)
+    if signals := experiment.parts.signals:
+        keep_events(workdir.path / EVENTS, Replay(data.logs(experiment.parsing), signals).whole())
     write_json(
         workdir.path / CONTEXT, workdir.context() | report_context(setup, with_baselines=False)
     )
@@ -201,6 +204,7 @@ def _validation_results(setup: Setup, spec: RunSpec, seeds: Sequence[SeedProgres
         synthetic=any(log.synthetic for log in logs.values()),
         word_vectors=provenance.describe_word_vectors(spec.settings, setup.data.fingerprints),
         overlaps=[],
+        signals=provenance.describe_signals(spec.settings),
     )
 
 
@@ -211,7 +215,13 @@ def _refit(setup: Setup, spec: RunSpec, chosen: Results) -> tuple[Setup, Workdir
     logs = dict(data.logs(experiment.parsing))
     whole = for_training(merge([logs["train"], logs.pop("valid")]))
     logs["train"] = share_of(whole, experiment.settings["data.fraction"])
-    joined = Setup(experiment, data, *encode_splits(logs, experiment.fields, data.word_vectors))
+    encoded, vocabularies = encode_splits(logs, experiment.fields, data.word_vectors)
+    if signals := experiment.parts.signals:
+        counted = Replay(data.logs(experiment.parsing), signals).learned_from()
+        own = {name: log.signals for name, log in setup.logs.items()}
+        own["train"] = experiment.signals(logs["train"], counted)
+        encoded = {name: log.with_signals(own[name]) for name, log in encoded.items()}
+    joined = Setup(experiment, data, encoded, vocabularies)
     again = dataclasses.replace(spec, workdir=spec.workdir.refit(chosen.best_epochs))
     rules = {
         seed: StoppingRule(epochs, select_by=None, first_epoch=1 if epochs else 0)
@@ -228,6 +238,8 @@ def _describe(setup: Setup, specs: Sequence[RunSpec]) -> None:
     chosen = dict.fromkeys(spec.settings["objective"] for spec in specs)
     objectives = " and ".join(name_of(name) if is_custom(name) else name for name in chosen)
     count = f"{jax.device_count()} devices: " if jax.device_count() > 1 else ""
+    if setup.experiment.parts.signals:
+        objectives += f", signals: {provenance.describe_signals(settings)}"
     notes.say(
         f"{provenance.describe_model(settings)}, {objectives}: {size:,} parameters, "
         f"{settings['precision']} on {count}{jax.local_devices()[0].device_kind}"

@@ -1,5 +1,6 @@
 """The model of a finished run, opened from its workdir."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +14,8 @@ from nnr_jax.data.encoded import EncodedLog
 from nnr_jax.data.location import existing, fingerprint, on_disk
 from nnr_jax.data.log import Log
 from nnr_jax.data.readers import read_articles
+from nnr_jax.data.signals.events import Events
+from nnr_jax.data.signals.replay import dated_like, load_events
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation.evaluator import Evaluator
 from nnr_jax.evaluation.results import Results, with_test
@@ -23,7 +26,7 @@ from nnr_jax.runs.config.loading import ConfigLike, load_config
 from nnr_jax.runs.config.settings import FINGERPRINT_OF
 from nnr_jax.runs.experiment import Experiment
 from nnr_jax.runs.stored_weights import StoredWeights, best_params
-from nnr_jax.runs.workdir import PathLike, Workdir
+from nnr_jax.runs.workdir import EVENTS, PathLike, Workdir
 from nnr_jax.training.checkpoints import Checkpoints
 
 VECTORS = "data.article_vectors"
@@ -83,6 +86,15 @@ class TrainedModel(StoredWeights):
 
     def evaluator(self, log: EncodedLog) -> Evaluator:
         return self.experiment.evaluator(self.recommender, log)
+
+    @functools.cached_property
+    def events(self) -> Events:
+        """The impressions of a run with signals, which precede any later log."""
+        return load_events(self.workdir.path / EVENTS)
+
+    def events_of(self, log: Log) -> Events:
+        """What the run's protocol may know of a further log."""
+        return self.experiment.parts.signals.events_of(dated_like(log, self.events))
 
     def require_article_vectors(self, log: Log) -> None:
         """Refuses to look a log's articles up in a file that is gone, or is no longer the run's."""

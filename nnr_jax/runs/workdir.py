@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 import nnr_jax
+from nnr_jax.data.signals.definitions import NONE
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation.results import Results
 from nnr_jax.files import PARTIAL, read_json, reading, replacing, user_path, write_json
@@ -23,7 +24,7 @@ from nnr_jax.training.checkpoints import HISTORY, Checkpoints
 FORMAT_VERSION = 2
 RUN, CONFIG, RESULTS, CONTEXT = "run.json", "config.json", "results.json", "context.json"
 IMPRESSIONS, SEEN, VOCABULARIES = "test_impressions.parquet", "seen_impressions.npz", "vocabularies"
-FACTS = "test_facts.parquet"
+FACTS, EVENTS = "test_facts.parquet", "events.npz"
 # New results are written here together, and then moved out file by file.
 PUBLISHING = ".publishing"
 LOCK = ".lock"
@@ -83,7 +84,7 @@ class Workdir:
 
     def results(self) -> Results:
         with reading(self._file(RESULTS)):
-            stored = self._read(RESULTS)
+            stored = {"signals": NONE, **self._read(RESULTS)}  # Format 1 had no signals.
             if "word_vectors" not in stored:
                 stored |= provenance_of_format_1(self.settings(), self.fingerprints())
             return Results.from_json(stored)

@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from nnr_jax.data.signals.definitions import NONE
 from nnr_jax.models import RECIPES
+from nnr_jax.runs.provenance import describe_signals
 from nnr_jax.studies.collect import FoundRun
 from nnr_jax.studies.plan import TUNED, news_family
 
@@ -23,10 +25,11 @@ class Cell:
         runs: They differ in their seeds alone.
         variant: The settings that tell it from other cells of its model, fusion and objective.
         overlaps: In what ways its evaluated data overlaps what its runs had seen.
-        readable: The variant, as a reader is to see it. `label_cells` sets this and the next three.
+        readable: The variant, as a reader is to see it. `label_cells` sets this and the rest.
         objective_name: What a reader is to see of its objective.
         axes_shown: Which of model, fusion and objective differ among the cells of its given name.
         keys_shown: The keys of `readable` that its name has.
+        protocol_shown: Whether its name states its protocol, since other cells have another.
     """
 
     runs: list[FoundRun]
@@ -36,6 +39,7 @@ class Cell:
     objective_name: str = ""
     axes_shown: list[str] = dataclasses.field(default_factory=list)
     keys_shown: list[str] = dataclasses.field(default_factory=list)
+    protocol_shown: bool = False
 
     @property
     def first(self) -> FoundRun:
@@ -52,6 +56,10 @@ class Cell:
     @property
     def objective(self) -> str:
         return self.first.settings["objective"]
+
+    @property
+    def protocol(self) -> str:
+        return describe_signals(self.first.settings)
 
     @property
     def family(self) -> str:
@@ -102,6 +110,8 @@ class Cell:
         if self.given_name and "model" in axes:
             details.insert(0, self.model_name)
         name = f"{head} ({', '.join(details)})" if head and details else head or ", ".join(details)
+        if self.protocol_shown and "signals" not in hidden:
+            name = f"{name} [{'no signals' if self.protocol == NONE else self.protocol}]".lstrip()
         name = f"{name} {OVERLAP_MARK}" if self.overlaps else name
         return ", ".join([name, *(self.axis_name(axis) for axis in axes if axis != "model")])
 

@@ -18,11 +18,13 @@ def compare(run: PathLike, baseline: PathLike, *, metric: str | None = None) -> 
     """
     workdirs = [Workdir(run), Workdir(baseline)]
     settings, tables, overlaps = workdirs[0].settings().section("compare"), [], False
+    protocols = []
     for workdir in workdirs:
         results, table = workdir.results(), workdir.impressions()
         if table is None or not results.survivors:
             raise InputError(f"{workdir.path} has no test results to compare")
         tables.append(table[table["seed"].isin(results.survivors)])
+        protocols.append(results.signals)
         overlaps |= bool(results.overlaps)
     if workdirs[0].fingerprints()["test"] != workdirs[1].fingerprints()["test"]:
         raise InputError("the two runs were tested on different data")
@@ -30,4 +32,5 @@ def compare(run: PathLike, baseline: PathLike, *, metric: str | None = None) -> 
     require_choice("the metric", metric := metric or settings["metric"], [*PAIRED, *own])
     terms = [(sign, Sample.of(table, metric)) for sign, table in zip((1, -1), tables, strict=True)]
     found = difference(terms, settings["error_rate"], settings["margin"])
-    return dataclasses.replace(found, overlap=overlaps)
+    differing = tuple(protocols) if len(set(protocols)) > 1 else ()
+    return dataclasses.replace(found, overlap=overlaps, protocols=differing)

@@ -7,11 +7,15 @@ from nnr_jax.models import RECIPES, family_of
 from nnr_jax.models.hashing import is_custom, name_of
 from nnr_jax.studies.cells import Cell
 
+# A name states these in brackets.
+PROTOCOL_KEYS = ("signals", "signals_delay")
+
 
 def label_cells(cells: Sequence[Cell]) -> list[Cell]:
     """Sets what each cell's name shows, and puts the cells in the order of the report."""
-    short = _short_names(cells)
+    short, protocols = _short_names(cells), {cell.protocol for cell in cells}
     for cell in cells:
+        cell.protocol_shown = len(protocols) > 1
         cell.readable = {
             key: short.get(value, value)
             for key, value in cell.variant.items()
@@ -24,7 +28,8 @@ def label_cells(cells: Sequence[Cell]) -> list[Cell]:
             key for key in cell.point if any(_differs(cell, other, key) for other in peers)
         ]
         cell.axes_shown = [key for key in ("model", "fusion", "objective") if key in differing]
-        cell.keys_shown = [key for key in cell.readable if key in differing or not cell.given_name]
+        shown = [key for key in cell.readable if key in differing or not cell.given_name]
+        cell.keys_shown = [key for key in shown if key not in PROTOCOL_KEYS]
     return sorted(cells, key=_order)
 
 

@@ -56,6 +56,7 @@ class Difference:
         overlap: Whether the evaluated data overlaps what a run had seen.
         seeds_needed: If it is undecided, how many seeds in all would decide it, were the estimate
             and the spreads to stay. None if no number would, or if a single seed gives no spread.
+        protocols: The signals of the two runs, if they differ.
     """
 
     estimate: float
@@ -64,6 +65,7 @@ class Difference:
     margin: float
     overlap: bool = False
     seeds_needed: int | None = None
+    protocols: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -82,6 +84,7 @@ class Difference:
     def __repr__(self) -> str:
         mark = f", needs {self.advice}" if self.advice else ""
         mark += " (overlap)" if self.overlap else ""
+        mark += f" (signals: {' against '.join(self.protocols)})" if self.protocols else ""
         return f"{self.estimate:+.4f} [{self.low:+.4f}, {self.high:+.4f}]: {self.verdict}{mark}"
 
 

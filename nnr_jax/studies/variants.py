@@ -17,7 +17,7 @@ from nnr_jax.runs.resuming import SOURCES
 from nnr_jax.studies.axes import AXES
 from nnr_jax.studies.cells import Cell, Variant
 from nnr_jax.studies.collect import FoundRun
-from nnr_jax.studies.labels import label_cells
+from nnr_jax.studies.labels import PROTOCOL_KEYS, label_cells
 from nnr_jax.studies.plan import SET
 
 # These change a result by rounding or by chance alone, or are compared by their content.
@@ -102,6 +102,7 @@ def _telling_keys(runs: Sequence[FoundRun], settings: Sequence[Variant]) -> list
         keys += ["user.scorer"] if "user.scorer" in own else []
     if len({own["data"] for own in settings if "data" in own}) > 1:
         keys.append("data")
+    keys += [key for key in PROTOCOL_KEYS if len({own[key] for own in settings if key in own}) > 1]
 
     def kinds(by: Sequence[str]) -> int:
         return len({(*_axes(own), *map(own.get, by)) for own in settings})

@@ -8,6 +8,7 @@ import optax
 from jax.typing import ArrayLike
 
 from nnr_jax.models.hashing import CustomPart
+from nnr_jax.models.signal_head import HEAD
 
 OPTIMIZERS = ("adam", "adamw")
 SCHEDULES = ("constant", "cosine", "linear")
@@ -15,7 +16,10 @@ SCHEDULES = ("constant", "cosine", "linear")
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """An optimiser's settings. Unlike optax's closures, equal ones share a compiled step."""
+    """An optimiser's settings. Unlike optax's closures, equal ones share a compiled step.
+
+    With a `head_learning_rate`, the head that adds the signals learns at that rate.
+    """
 
     name: str = "adam"
     weight_decay: float = 0.01
@@ -23,6 +27,7 @@ class Optimizer:
     schedule: str = "constant"
     warmup_steps: int = 0
     total_steps: int = 0
+    head_learning_rate: float | None = None
 
     @property
     def has_own_rate(self) -> bool:
@@ -31,7 +36,17 @@ class Optimizer:
 
     def build(self, learning_rate: ArrayLike) -> optax.GradientTransformationExtraArgs:
         """The optax optimiser for one replica's learning rate."""
+        inner = self._at_rate(learning_rate)
+        if self.head_learning_rate and not self.has_own_rate:
+            inner = optax.partition(
+                {"parts": inner, HEAD: self._at_rate(self.head_learning_rate)},
+                lambda params: {name: HEAD if name == HEAD else "parts" for name in params},
+            )
+        if self.clip_norm:
+            return optax.chain(optax.clip_by_global_norm(self.clip_norm), inner)
+        return inner
 
+    def _at_rate(self, learning_rate: ArrayLike) -> optax.GradientTransformationExtraArgs:
         def rate(step: jax.Array) -> ArrayLike:
             return learning_rate * self.multiplier(step)
 
@@ -41,14 +56,10 @@ class Optimizer:
                 # Some of optax's optimisers take no schedule.
                 is_constant = self.schedule == "constant" and not self.warmup_steps
                 given = given(learning_rate=learning_rate if is_constant else rate)
-            inner = _with_storable_state(optax.with_extra_args_support(given))
-        elif self.name == "adamw":
-            inner = optax.adamw(rate, weight_decay=self.weight_decay)
-        else:
-            inner = optax.adam(rate)
-        if self.clip_norm:
-            return optax.chain(optax.clip_by_global_norm(self.clip_norm), inner)
-        return inner
+            return _with_storable_state(optax.with_extra_args_support(given))
+        if self.name == "adamw":
+            return optax.adamw(rate, weight_decay=self.weight_decay)
+        return optax.adam(rate)
 
     def multiplier(self, step: jax.Array) -> jax.Array:
         """What the schedule multiplies the learning rate by."""

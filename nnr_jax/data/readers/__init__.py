@@ -1,6 +1,12 @@
 """Reads datasets. Each has a reader that yields the same tables, and shared code checks them."""
 
-from nnr_jax.data.readers.folders import fingerprints, input_files, read_articles, read_log
+from nnr_jax.data.readers.folders import (
+    fingerprints,
+    input_files,
+    read_articles,
+    read_impressions,
+    read_log,
+)
 from nnr_jax.data.readers.protocol import ParseOptions, Reader
 from nnr_jax.data.readers.registry import register_reader
 
@@ -10,6 +16,7 @@ __all__ = [
     "fingerprints",
     "input_files",
     "read_articles",
+    "read_impressions",
     "read_log",
     "register_reader",
 ]

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nnr_jax.data.location import Location
-from nnr_jax.data.readers.blocks import Block, as_series, is_list
+from nnr_jax.data.readers.blocks import Block, as_series, is_list, is_missing
 from nnr_jax.data.readers.entities import mentions
 from nnr_jax.data.readers.parquet import read_parquet
 from nnr_jax.data.readers.protocol import Files, Reader, Table
@@ -37,6 +37,8 @@ BEHAVIORS = {
     "article_ids_inview": "candidates",
     "article_ids_clicked": "clicked_ids",
 }
+# What is known of a visit before its click. Reading times and scrolling are not.
+CONTEXT = ("device_type", "is_sso_user", "is_subscriber", "gender", "age", "postcode")
 HISTORY = {"user_id": "user", "article_id_fixed": "history", "impression_time_fixed": "times"}
 LISTS = (
     "article_ids_inview",
@@ -75,8 +77,13 @@ class EbnerdReader(Reader):
                     columns[f"{text}_entities"] = pd.Series(list(cells), dtype=object)
             yield block.with_columns(columns)
 
-    def impressions(self, files: Files) -> Table:
-        return _read(files["impressions"], BEHAVIORS, required=tuple(BEHAVIORS)[:-1])
+    def impressions(self, files: Files) -> Iterator[Block]:
+        names = BEHAVIORS | {name: name for name in CONTEXT} | {"article_id": "on_article_page"}
+        for block in _read(files["impressions"], names, required=tuple(BEHAVIORS)[:-1]):
+            columns = dict(block.columns)
+            if "on_article_page" in columns:  # The front page has no id.
+                columns["on_article_page"] = pa.array(~is_missing(columns["on_article_page"]))
+            yield block.with_columns(columns)
 
     def histories(self, files: Files) -> Table:
         return _read(files["histories"], HISTORY, required=tuple(HISTORY))

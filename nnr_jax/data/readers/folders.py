@@ -64,6 +64,13 @@ def read_articles(articles: Path | pd.DataFrame) -> Log:
     return _catalogue(find_articles(articles))
 
 
+def read_impressions(log: Path | pd.DataFrame, catalogue: Log, options: ParseOptions) -> Log:
+    """A log that needs no labels: that of a folder or zip, or a frame over these articles."""
+    if isinstance(log, pd.DataFrame):
+        return frames.read_impressions(catalogue, log, options).select()
+    return read_log(log, options, need_labels=False).select()
+
+
 def fingerprints(path: Path) -> dict[str, str]:
     """The SHA-256 of each file of a log, by its name."""
     return {file.name: fingerprint(file) for file in find_log(path).files.values()}

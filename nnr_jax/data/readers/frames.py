@@ -32,6 +32,13 @@ def read_articles(articles: pd.DataFrame) -> Log:
     return catalogue_of(parse_articles(blocks, ARTICLES), ARTICLES)
 
 
+def read_impressions(catalogue: Log, frame: pd.DataFrame, options: ParseOptions) -> Log:
+    """A frame of impressions of these articles. It needs neither labels nor histories."""
+    block = _copied(Origin.frame("log"), frame)
+    table = parse_impressions([block], block.origin, _article_ids(catalogue), options)
+    return with_impressions(catalogue, table, block.origin, need_labels=False)
+
+
 class LogFrames:
     """The content of the frames of each split. It is a copy, so later edits change nothing."""
 
@@ -89,12 +96,17 @@ class LogFrames:
 
     def _parsed_tables(self, options: ParseOptions) -> dict[str, pa.Table]:
         if (key := (options.history_length, options.drop_missing)) not in self._tables:
-            ids = pa.array(self._catalogue.articles["id"].to_numpy(object), pa.string())
             self._tables[key] = {
-                name: parse_impressions([block], block.origin, ArticleIds(ids, ARTICLES), options)
+                name: parse_impressions(
+                    [block], block.origin, _article_ids(self._catalogue), options
+                )
                 for name, block in self._blocks.items()
             }
         return self._tables[key]
+
+
+def _article_ids(catalogue: Log) -> ArticleIds:
+    return ArticleIds(pa.array(catalogue.articles["id"].to_numpy(object), pa.string()), ARTICLES)
 
 
 def _copied(origin: Origin, frame: pd.DataFrame) -> Block:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from nnr_jax.data.leaks import LONGEST_IMPRESSION
 from nnr_jax.data.readers.blocks import Block, concatenate, is_missing
 from nnr_jax.data.readers.candidates import CANDIDATE_LINES, parse_labels
+from nnr_jax.data.readers.context import context_columns
 from nnr_jax.data.readers.names import SHOWN_NAMES, log_names, with_standard_names
 from nnr_jax.data.readers.times import parse_times
 from nnr_jax.data.text import as_text
@@ -58,8 +59,23 @@ def _grouped(block: Block) -> Block:
     others = {n: cells for n, cells in block.columns.items() if n not in ("article", "clicked")}
     others.pop("labels", None)
     impressions = block.with_columns(others).take(earliest)
+    shown |= _numbers_of_candidates(block, others.keys() - SHOWN_NAMES.keys(), earliest[numbers])
     lists = {n: pa.ListArray.from_arrays(offsets, cells.take(order)) for n, cells in shown.items()}
     return impressions.with_columns(impressions.columns | lists)
+
+
+def _numbers_of_candidates(
+    block: Block, names: Iterable[str], first_rows: np.ndarray
+) -> dict[str, pa.Array]:
+    """The numeric columns that differ within an impression, which may tell what was clicked.
+
+    They become lists, so that no cell of theirs is taken for the impression's context.
+    """
+    return {
+        name: pa.array(values)
+        for name, values in context_columns(block, sorted(names)).items()
+        if not np.array_equal(values, values[first_rows], equal_nan=True)
+    }
 
 
 def _impression_numbers(block: Block, users: np.ndarray, times: np.ndarray) -> np.ndarray:

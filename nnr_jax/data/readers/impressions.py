@@ -16,6 +16,7 @@ from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.readers.article_ids import MISSING, OTHER_SEPARATORS, ArticleIds
 from nnr_jax.data.readers.blocks import Block, as_lists, as_series, concatenate
 from nnr_jax.data.readers.candidates import CANDIDATE_LINES, read_candidates
+from nnr_jax.data.readers.context import context_columns
 from nnr_jax.data.readers.histories import Histories, UserHistories
 from nnr_jax.data.readers.names import IMPRESSION_NAMES
 from nnr_jax.data.readers.protocol import ParseOptions
@@ -27,6 +28,8 @@ from nnr_jax.errors import InputError
 # An unread column is taken for histories if it has lists, and this share of their ids are articles.
 LEAST_ARTICLES = 0.8
 SAMPLED_ROWS = 2_000
+# What the parsed table has before the name of a context column.
+CONTEXT = "context."
 
 
 def parse_impressions(
@@ -39,7 +42,7 @@ def parse_impressions(
     """A table for `with_impressions`, from blocks with a row for each impression."""
     by_user = UserHistories.read(histories, articles, options.history_length)
     tables: list[pa.Table] = []
-    times = []
+    times, contexts = [], []
     for block in blocks:
         block.require_filled(["user", "time", "candidates"])
         if by_user is None and "history" not in block.columns:
@@ -47,6 +50,7 @@ def parse_impressions(
         first_number = 1 + sum(map(len, tables))
         tables.append(_parse_block(block, first_number, articles, by_user, options))
         times.append(block.with_columns({"time": block.columns["time"]}))
+        contexts.append(context_columns(block, _unread_columns(block)))
     if not tables:
         raise InputError(f"{origin} is empty")
     if not options.drop_missing:
@@ -60,6 +64,8 @@ def parse_impressions(
     # All times are read at once, since any of them may show whether days or months come first.
     seconds = parse_times(concatenate(times)).astype("datetime64[s]")
     table = pa.concat_tables(tables).append_column("time", pa.array(seconds))
+    for name in [name for name in contexts[0] if all(name in own for own in contexts)]:
+        table = table.append_column(CONTEXT + name, [own[name] for own in contexts])
     return table.replace_schema_metadata({"facts": json.dumps(facts)})
 
 
@@ -76,6 +82,11 @@ def with_impressions(catalogue: Log, table: pa.Table, origin: Origin, need_label
         full_history_lengths=columns["history_length"].to_numpy(),
         candidates=Ragged.from_arrow(columns["candidates"]),
         labels=Ragged.from_arrow(columns["labels"]),
+        context={
+            name.removeprefix(CONTEXT): cells.to_numpy()
+            for name, cells in columns.items()
+            if name.startswith(CONTEXT)
+        },
     )
     unlabelled = np.flatnonzero(~table["labelled"].to_numpy())
     log = dataclasses.replace(

@@ -16,6 +16,7 @@ ON_TOPIC = 0.85
 NEW_EACH_DAY = 0.04
 DAYS_ON_SHOW = 2
 ORDERED_HISTORY = 20
+SECONDS_A_DAY = 24 * 3600
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Shown:
     users: np.ndarray
     candidates: Ragged
     labels: np.ndarray
+    seconds: np.ndarray
 
 
 class Audience:
@@ -86,4 +88,5 @@ class Audience:
             topics = np.where(labels, sometimes(liked, ON_TOPIC, random), ANY_TOPIC)
         articles = pool.draw_distinct(topics, owners, random)
         order = np.argsort(owners + random.random(len(owners)))
-        return Shown(users, slots.with_values(articles[order]), labels[order])
+        seconds = random.integers(SECONDS_A_DAY, size=count)
+        return Shown(users, slots.with_values(articles[order]), labels[order], seconds)

@@ -12,6 +12,7 @@ class Spec:
     `signal` lists where a topic shows: "text", "categories" or "entities". With `order`, a user's
     history is one topic and then another, and only the later one is still clicked. Without
     `popularity`, all articles are equally likely, so that an article's identity gives nothing away.
+    With `trends`, each candidate rises and fades within a day, and has an appeal of its own.
     """
 
     train_impressions: int
@@ -26,6 +27,8 @@ class Spec:
     order: bool = False
     popularity: bool = True
     seed: int = 0
+    # It stays out of the text that generated files carry, so that other sizes keep their bytes.
+    trends: bool = dataclasses.field(default=False, repr=False)
 
     def variant(self, seed: int, scale: int) -> "Spec":
         return dataclasses.replace(
@@ -52,6 +55,7 @@ SIZES = {
     "small": Spec(156_965, 73_152, users=50_000, articles=54_000),
     "large": Spec(2_232_748, 376_471, users=711_222, articles=107_000, words=60_000),
 }
+SIZES["trends"] = dataclasses.replace(SIZES["demo"], articles=3_000, users=1_000, trends=True)
 
 # Quantile → value. Counts are the floor of a linear interpolation.
 Quantiles = dict[float, float]

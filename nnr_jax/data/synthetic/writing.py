@@ -19,6 +19,7 @@ from nnr_jax.data.readers.mind import SYNTHETIC_MARKER
 from nnr_jax.data.synthetic.articles import news_lines, spell, vectors
 from nnr_jax.data.synthetic.clicks import DAY_SHARES, TEST_DAY, Audience
 from nnr_jax.data.synthetic.spec import SIZES, Spec
+from nnr_jax.data.synthetic.trends import TrendingAudience
 from nnr_jax.errors import InputError, require_choice
 from nnr_jax.files import PARTIAL, cache_folder, user_path, write_json
 
@@ -32,7 +33,7 @@ IMPRESSIONS_PER_BLOCK = 50_000
 def cached(spec: Spec) -> Path:
     """The folder that holds this data, generated on first use and again if it is damaged."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    key = hashlib.sha256(repr(spec).encode() + sources).hexdigest()[:16]
+    key = hashlib.sha256(repr(vars(spec)).encode() + sources).hexdigest()[:16]
     folder = cache_folder() / "synthetic" / key
     if not _is_whole(folder):
         _regenerate(spec, folder)
@@ -67,7 +68,8 @@ def generate_data(
 
     Args:
         out: A new or empty folder.
-        size: "demo", or "small" and "large" for the sizes of MIND's releases.
+        size: "demo"; "small" and "large" for the sizes of MIND's releases; or "trends", whose
+            articles rise and fade.
         seed: Another seed gives other logs.
         scale: Multiplies the impressions and users.
     """
@@ -82,7 +84,8 @@ def generate(spec: Spec, out: Path) -> None:
     if out.is_file() or (out.exists() and any(out.iterdir())):
         raise InputError(f"{out} is not empty; give a new folder")
     random = np.random.default_rng(spec.seed)
-    news, audience = news_lines(spec, random), Audience(spec, random)
+    news = news_lines(spec, random)
+    audience = (TrendingAudience if spec.trends else Audience)(spec, random)
     tokens, values = vectors(spec.entities, ENTITY_WIDTH, spec.topics, random)
     entity_lines = list(_vector_lines([f"Q{token}" for token in tokens], values, "\t", "\t\n"))
     per_day = np.diff(np.round(spec.train_impressions * DAY_SHARES.cumsum()), prepend=0).astype(int)
@@ -124,7 +127,7 @@ def _behavior_lines(
             shown = audience.show(min(IMPRESSIONS_PER_BLOCK, total - start), day, random)
             rows = zip(
                 shown.users.tolist(),
-                random.integers(24 * 3600, size=len(shown.users)).tolist(),
+                shown.seconds.tolist(),
                 _joined(ids, audience.histories.take(shown.users)),
                 _joined(
                     labelled,

@@ -6,6 +6,7 @@ from typing import Any
 
 from nnr_jax.batching import negatives
 from nnr_jax.data.download import DATASETS
+from nnr_jax.data.signals.definitions import PROTOCOLS
 from nnr_jax.data.split import HOLDOUTS
 from nnr_jax.data.synthetic import SIZES
 from nnr_jax.errors import InputError, require_choice
@@ -29,6 +30,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "fusion": FUSIONS,
     "objective": OBJECTIVES,
     "precision": ("auto", *DTYPES),
+    "signals": PROTOCOLS,
     "data.synthetic": SIZES,
     "data.dataset": DATASETS,
     "data.holdout": HOLDOUTS,
@@ -49,6 +51,9 @@ RATE: Rule = ("from 0 to 0.99", lambda value: 0 <= value <= 0.99)
 LENGTHS: Rule = ("whole numbers above 0", lambda value: type(value) is int and value > 0)
 RULES: dict[str, Rule] = {
     "seeds": ("whole numbers from 0 to 4294967295", lambda n: type(n) is int and 0 <= n < 2**32),
+    "signals_delay": ("from 0 to 2147483647", lambda value: 0 <= value < 2**31),
+    "signals_context": ("names of columns", lambda value: isinstance(value, str)),
+    "signals_counts": ("results of nnr_jax.count", lambda value: isinstance(value, str)),
     "data.train": ("paths", lambda value: isinstance(value, str)),
     "data.entity_confidence": RATE,
     "data.fraction": ("above 0 and at most 1", lambda value: 0 < value <= 1),
@@ -73,10 +78,12 @@ RULES: dict[str, Rule] = {
 }
 # These have a default that is derived again when they are unset.
 DERIVED_DEFAULTS: tuple[str, ...] = ("data.holdout", "data.split_unspaced", "data.fold_case")
-MAY_BE_UNSET = ("data.word_vectors", "train.batch_size", *DERIVED_DEFAULTS)
+MAY_BE_UNSET = ("data.word_vectors", "train.batch_size", "signals", *DERIVED_DEFAULTS)
 MAY_BE_EMPTY = (
     "metrics",
     "top_k",
+    "signals_context",
+    "signals_counts",
     "train.callbacks",
     "batching.title_groups",
     "batching.history_groups",

@@ -33,6 +33,8 @@ TYPE_NAMES = {
 # These take a shipped name, or a part of the user's own.
 PARTS: tuple[str, ...] = ("objective", "news.encoder", "user.encoder", "user.scorer")
 PARTS += ("train.optimizer", "train.negatives_from", "train.step")
+# Unless they are set, these are as in the recipe of the model.
+OF_THE_MODEL = {"train.batch_size", "signals"}
 STUDY_KEYS = {"base", "models", "fusions", "objectives", "temperatures", "grid", "variants"}
 
 
@@ -54,8 +56,9 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     asked = [(key, value) for key, value in flatten(given) if key not in derived]
     for key, value in [*asked, *(overrides or {}).items()]:
         assign(config, key, value)
-    if "train.batch_size" in derived_keys(config) and config.model in RECIPES:
-        config.set_derived("train.batch_size", RECIPES[config.model].batch_size)
+    for key in OF_THE_MODEL.intersection(derived_keys(config)):
+        if config.model in RECIPES:
+            config.set_derived(key, getattr(RECIPES[config.model], key.removeprefix("train.")))
     return config
 
 

@@ -1,8 +1,11 @@
-"""Builds a model's three parts from the `news` and `user` sections of its settings."""
+"""Builds a model's parts from its settings."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from nnr_jax.data.signals.definitions import NONE
+from nnr_jax.data.signals.spec import DEFAULT_DELAY, SignalSpec
 from nnr_jax.errors import InputError
 from nnr_jax.models import DotProduct, LateFusion, MultiViewEncoder, NewsEncoder
 from nnr_jax.models.adapter import NewsAdapter, ScorerAdapter, UserAdapter
@@ -11,13 +14,33 @@ from nnr_jax.models.language.bert import Bert
 from nnr_jax.models.multi_view import VECTORS
 from nnr_jax.models.part import Part
 from nnr_jax.models.parts import Parts
+from nnr_jax.models.signal_head import SignalHead
 from nnr_jax.runs.config.custom import shipped_parts
 
 ADAPTERS = {"news.encoder": NewsAdapter, "user.encoder": UserAdapter, "user.scorer": ScorerAdapter}
+HEAD_SIZES = ("width", "layers", "dropout")
 
 
 def build_parts(values: Mapping[str, Any], bert: Bert | None) -> Parts:
     """The parts that these settings choose, at the sizes that they give."""
+    parts = dataclasses.replace(_encoders_and_scorer(values, bert), signals=signal_spec(values))
+    if not parts.signals or parts.signals_of(parts.scorer):
+        return parts
+    sizes = {name: values[f"head.{name}"] for name in HEAD_SIZES}
+    head = SignalHead(**{name: size for name, size in sizes.items() if size is not None})
+    return dataclasses.replace(parts, head=head)
+
+
+def signal_spec(values: Mapping[str, Any]) -> SignalSpec:
+    """The signals that these settings ask for."""
+    if values["signals"] == NONE:
+        return SignalSpec()
+    delay = DEFAULT_DELAY if values["signals_delay"] is None else values["signals_delay"]
+    counts, context = values["signals_counts"] or (), values["signals_context"] or ()
+    return SignalSpec(values["signals"], delay, counts, context)
+
+
+def _encoders_and_scorer(values: Mapping[str, Any], bert: Bert | None) -> Parts:
     news = _news_encoder(values, bert)
     scorer = sized_part("user.scorer", values) if values["user.scorer"] else None
     chosen, is_late = values["user.encoder"], values["fusion"] == "late"

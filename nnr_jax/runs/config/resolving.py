@@ -7,6 +7,7 @@ from nnr_jax.batching.negatives import RECENT, RECENT_IMPRESSIONS
 from nnr_jax.configs import base
 from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.fields import ALONG_TITLE, VOCABULARY_OF
+from nnr_jax.data.signals.definitions import FEEDBACK
 from nnr_jax.errors import InputError
 from nnr_jax.models import RECIPES, LateFusion
 from nnr_jax.models.hashing import is_custom
@@ -17,13 +18,14 @@ from nnr_jax.runs.config.config import asked_values
 from nnr_jax.runs.config.custom import MODULES, with_parts_as_text
 from nnr_jax.runs.config.language import FINGERPRINT, resolve_language_model, title_reader
 from nnr_jax.runs.config.loading import ConfigLike, default_values, is_study, load_config
-from nnr_jax.runs.config.parts import build_parts, open_fields
+from nnr_jax.runs.config.parts import HEAD_SIZES, build_parts, open_fields
 from nnr_jax.runs.config.settings import Settings
 from nnr_jax.training.optimizer import Optimizer
 from nnr_jax.training.precision import best_precision
 
 # For a model that the study of Iana et al. does not have.
 SCL_TEMPERATURE = 0.1
+HEAD_LEARNING_RATE = 3e-3
 
 
 def resolve(source: ConfigLike) -> Settings:
@@ -44,6 +46,7 @@ def resolve(source: ConfigLike) -> Settings:
     parts = build_parts(values, titles.bert if titles else None)
     sizes = part_settings(values, parts)
     values |= {key: size for key, size in sizes.items() if _fits(key, size) and asked[key] is None}
+    values |= {key: value for key, value in signal_settings(parts).items() if asked[key] is None}
 
     derived = {key for key in values if asked[key] is None and values[key] is not None}
     return Settings(values, frozenset(derived), frozenset(unused_keys(values, parts)))
@@ -58,6 +61,7 @@ def run_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
         "news.encoder": recipe.name,
         "user.encoder": recipe.name,
         "temperature": contrastive if values["objective"] in CONTRASTIVE else 1.0,
+        "signals": recipe.signals,
         "train.batch_size": recipe.batch_size,
         "train.weight_decay": 0.01 if values["train.optimizer"] == "adamw" else 0.0,
         "train.recent_impressions": RECENT_IMPRESSIONS if is_recent else None,
@@ -75,6 +79,19 @@ def part_settings(values: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     return used
 
 
+def signal_settings(parts: Parts) -> dict[str, Any]:
+    """The keys of the signals and their head that these parts use, with their values if unset."""
+    used: dict[str, Any] = {}
+    if parts.signals:
+        used |= dict.fromkeys(("signals_context", "signals_counts"))
+    if parts.signals.protocol == FEEDBACK:
+        used["signals_delay"] = parts.signals.delay
+    if parts.head:
+        used |= {f"head.{name}": getattr(parts.head, name) for name in HEAD_SIZES}
+        used["head.learning_rate"] = HEAD_LEARNING_RATE
+    return used
+
+
 def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
     """The keys whose values make no difference to a run of these parts."""
     fields, sizes = set(parts.news.fields), part_settings(values, parts)
@@ -86,7 +103,11 @@ def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
         for key in values
         if key.startswith(("news.", "user.")) and key not in MODULES
     }
+    of_signals = signal_settings(parts)
+    is_used |= {key: key in of_signals for key in values if key.startswith(("signals_", "head."))}
+    has_own_rate = Optimizer(values["train.optimizer"]).has_own_rate
     is_used |= {
+        "head.learning_rate": bool(parts.head) and not has_own_rate,
         "user.encoder": not _has_no_user_encoder(values, parts),
         "scl_weight": values["objective"] == "mix",
         "data.word_vectors": reads_words,
@@ -100,7 +121,7 @@ def unused_keys(values: Mapping[str, Any], parts: Parts) -> set[str]:
         "data.entity_confidence": reads_entities,
         "data.entity_count": reads_entities,
         "data.dataset": not values["data.train"] and not values["data.synthetic"],
-        "train.learning_rate": not Optimizer(values["train.optimizer"]).has_own_rate,
+        "train.learning_rate": not has_own_rate,
         "train.recent_impressions": values["train.negatives_from"] == RECENT,
         "train.user_updates": bool(parts.user_vectors),
     }

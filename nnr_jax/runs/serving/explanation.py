@@ -16,6 +16,7 @@ from nnr_jax.models import DotProduct, LateFusion
 from nnr_jax.models.build import Params
 from nnr_jax.models.recommender import Recommender
 from nnr_jax.runs.serving.index import Request, one_user
+from nnr_jax.runs.serving.recent import ListSignals
 from nnr_jax.runs.trained import TrainedModel
 
 
@@ -27,18 +28,24 @@ class Explanation:
         candidate: The candidate's id.
         score: Its score.
         clicks: A row for each click, with its `attention`. Under late fusion with the dot product,
-            the clicks' values of `share` sum to the score.
+            the clicks' values of `share` sum to the score, less what a head adds.
         words: A row for each title word of the clicks and the candidate, with its `attention`.
             That is NaN where the model pools without attention.
+        signals: A row for each signal, with its `value`, its `list_mean`, and what it `added` to
+            the score against a candidate at those means. None for a model without signals.
     """
 
     candidate: str
     score: float
     clicks: pd.DataFrame
     words: pd.DataFrame
+    signals: pd.DataFrame | None = None
 
     def plot(self) -> Any:
-        """A figure of the attention over each title's words, beside that over the clicks."""
+        """A figure of the attention over each title's words, beside that over the clicks.
+
+        Below those is what any signals added.
+        """
         from nnr_jax.figures import styled
 
         return styled(self._draw)()
@@ -50,8 +57,17 @@ class Explanation:
         titles = [title for _, title in self.words.groupby("position")]
         positions = [int(title["position"].iloc[0]) for title in titles]
         count = len(self.clicks)
-        figure = Figure(figsize=(11, 1.2 + 0.28 * (count + 1)))
-        text, bars = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1))
+        heights = [1.2 + 0.28 * (count + 1)]
+        heights += [] if self.signals is None else [0.8 + 0.2 * len(self.signals)]
+        figure = Figure(figsize=(11, sum(heights)))
+        grid = figure.add_gridspec(len(heights), 2, height_ratios=heights, width_ratios=(4, 1))
+        text = figure.add_subplot(grid[0, 0])
+        bars = figure.add_subplot(grid[0, 1], sharey=text)
+        bars.tick_params(labelleft=False)
+        if self.signals is not None:
+            added, axes = self.signals["added"].sort_values(), figure.add_subplot(grid[1, :])
+            axes.barh(added.index, added, color=BLUE)
+            axes.set_title("added by each signal")
         widest = max([(title["word"].str.len() + 1.5).sum() for title in titles], default=1)
         for row, title in zip(positions, titles, strict=True):
             widths = title["word"].str.len() + 1.5
@@ -73,7 +89,9 @@ class Explanation:
         return figure
 
     def __repr__(self) -> str:
-        return f"{self.candidate} scores {self.score:.4f}\n{self.clicks.to_string(max_colwidth=60)}"
+        tables = [table for table in (self.clicks, self.signals) if table is not None]
+        texts = (table.to_string(max_colwidth=60) for table in tables)
+        return "\n".join([f"{self.candidate} scores {self.score:.4f}", *texts])
 
 
 def explain(
@@ -83,11 +101,15 @@ def explain(
     numbers: np.ndarray,
     articles: pd.DataFrame,
     catalogue: Catalogue,
+    signals: ListSignals,
 ) -> Explanation:
-    """Explains the last of these articles, which follows the clicks. Equal `numbers` are one."""
+    """Explains the last of these articles, which follows the clicks and has these `signals`.
+
+    Articles with equal `numbers` are one.
+    """
     model, fields, count = run.recommender, run.experiment.fields, len(articles) - 1
     length, items = run.experiment.grouping.history_length, np.arange(count + 1)
-    batch = one_user(model, length, request, numbers[:-1], numbers, items)
+    batch = one_user(model, length, request, numbers[:-1], numbers, items, signals.take(0 * items))
     scored, sown = _trace(model, params, catalogue, batch._replace(articles=(items,)))
 
     over_words = attention_weights(sown, "news_encoder", (count + 1, fields.title_length))

@@ -16,7 +16,8 @@ from nnr_jax import notes
 from nnr_jax.batching.catalogue import Catalogue
 from nnr_jax.data.article_vectors import ARTICLE_VECTORS
 from nnr_jax.data.encoded import FIRST_ID
-from nnr_jax.data.fields import stored_column
+from nnr_jax.data.fields import CATEGORY_INDEX, stored_column
+from nnr_jax.data.signals.spec import SIGNALS
 from nnr_jax.errors import InputError
 from nnr_jax.evaluation.evaluator import encode_catalogue
 from nnr_jax.files import replacing, write_json
@@ -87,6 +88,8 @@ def export(
                 "model": describe_model(run.experiment.settings),
                 "seed": chosen,
                 "history_length": length,
+                "protocol": run.results.signals,
+                "signals": run.experiment.parts.signals.columns,
                 "inputs": {
                     function: {
                         name: f"{like.dtype}{list(like.shape)}" for name, like in given.items()
@@ -142,7 +145,7 @@ class Functions:
             }
             if part.needs.candidate:
                 own["candidate"] = inputs["candidate"].astype(model.dtype)
-                own["candidate_columns"] = model.columns_for(part, _named(inputs, "candidate_"))
+                own["candidate_columns"] = model.user_columns(_named(inputs, "candidate_"))
             clicks = inputs["clicks"].astype(model.dtype)
             return model.whole_users(clicks, inputs["mask"], _named(inputs, "clicks_"), own)
 
@@ -151,12 +154,16 @@ class Functions:
     def scorer(self, inputs: Inputs) -> Array:
         def score(model: Recommender) -> Array:
             part = model.scorer
-            own = {**inputs, **model.columns_for(part, _named(inputs, "candidate_"))}
+            columns = _named(inputs, "candidate_")
+            own = {**inputs, **model.columns_for(part, columns)}
+            own |= model.by_name({SIGNALS: inputs[SIGNALS]} if SIGNALS in inputs else {})
             own |= {name: inputs[name].astype(model.dtype) for name in ("user", "candidate")}
             if part.needs.clicks:
                 clicks = {"clicks": inputs["clicks"].astype(model.dtype)}
                 own |= click_inputs(part, inputs["mask"], clicks)
-            return part.run("__call__", own)
+            return model.with_signals(
+                part.run("__call__", own), inputs, columns.get(CATEGORY_INDEX)
+            )
 
         return self._apply(score)
 
@@ -168,11 +175,12 @@ class Functions:
             return jax.ShapeDtypeStruct((rows, *shape), dtype)
 
         def columns(part: Any, prefix: str, *axes: int) -> dict:
-            tables = {name: fields[name] for name in map(stored_column, part.needs.columns)}
+            names = map(stored_column, self._parts.article_columns(part))
+            signals = self._parts.click_signals if part is user else ()
             return {
-                prefix + name: like(*axes, *table.shape[1:], dtype=table.dtype)
-                for name, table in tables.items()
-            }
+                prefix + name: like(*axes, *fields[name].shape[1:], dtype=fields[name].dtype)
+                for name in names
+            } | {prefix + name: like(*axes, 1) for name in signals}
 
         _, user, scorer = self._parts
         fields, vector = self._fields, like(user.width)
@@ -186,6 +194,11 @@ class Functions:
             inputs["user_encoder"] |= {"candidate": vector} | columns(user, "candidate_")
         if scorer.needs.clicks:
             inputs["scorer"] |= history
+        if signals := self._parts.signals:
+            inputs["scorer"] |= dict.fromkeys(signals.context, like())
+            inputs["scorer"][SIGNALS] = like(len(signals.columns))
+        if self._parts.head:
+            inputs["scorer"][f"candidate_{CATEGORY_INDEX}"] = like(1, dtype=np.int32)
         for given, needs in zip(inputs.values(), (part.needs for part in self._parts), strict=True):
             given |= dict.fromkeys(needs.pair_features, like())
             given |= {"time": like(dtype=np.int32)} if needs.time else {}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -28,6 +28,7 @@ from nnr_jax.runs.serving.products import (
     top_products,
     top_products_of_one,
 )
+from nnr_jax.runs.serving.recent import ListSignals
 
 USERS_PER_CHUNK = 128
 # From this many articles on, one user's best are found faster by way of coarse vectors.
@@ -45,12 +46,14 @@ class Request:
         user: The user's id in the run's vocabulary.
         time: Unix seconds.
         titles: Articles outside the catalogue, which count as the latest clicks.
+        signals: Gives the signals of an impression that shows some rows, if the model reads any.
     """
 
     clicks: np.ndarray
     user: int
     time: int
     titles: Catalogue | None = None
+    signals: Callable[[np.ndarray], ListSignals] = lambda rows: ListSignals({}, {})
 
 
 class ArticleIndex:
@@ -77,8 +80,10 @@ class ArticleIndex:
         history, clicked = self._clicked(request)
         size = min(most_pairs(self._grouping, self._length), power_of_two(len(rows)))
         items, scored = self._length + np.arange(size), []
-        for chunk in np.resize(rows, (-(-len(rows) // size), size)):
-            batch = one_user(self._model, self._length, request, history, chunk, items)
+        signals = request.signals(rows)
+        for places in np.resize(np.arange(len(rows)), (-(-len(rows) // size), size)):
+            chunk, own = rows[places], signals.take(places)
+            batch = one_user(self._model, self._length, request, history, chunk, items, own)
             scored.append(_score(self._model, self._variables, clicked, self._news, chunk, batch))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *scored)
 
@@ -89,17 +94,17 @@ class ArticleIndex:
         parts, skipped = self._model.parts, np.zeros(0, int)
         left_out = [skipped if keep_clicked else request.clicks for request in requests]
         is_product = type(parts.scorer) is DotProduct and not parts.candidate_aware
-        if is_product and not parts.personalised:
+        if is_product and not parts.personalised and not parts.signals:
             for start in range(0, len(requests), USERS_PER_CHUNK):
                 chunk = slice(start, start + USERS_PER_CHUNK)
                 yield from self._best_products(requests[chunk], left_out[chunk], rows, k)
             return
         rows = np.arange(self._size) if rows is None else rows
         for request, clicks in zip(requests, left_out, strict=True):
-            scores = np.asarray(self.score(request, rows).scores)
-            order = np.argsort(-scores, kind="stable")
-            order = order[~np.isin(rows[order], clicks)][:k]
-            yield rows[order], scores[order]
+            own = rows[~np.isin(rows, clicks)]
+            scores = self.score(request, own).scores if len(own) else np.zeros(0, np.float32)
+            order = np.argsort(-scores, kind="stable")[:k]
+            yield own[order], np.asarray(scores)[order]
 
     def _best_products(
         self, requests: Sequence[Request], left_out: Sequence, rows: np.ndarray | None, k: int
@@ -170,6 +175,7 @@ def one_user(
     history: np.ndarray,
     rows: np.ndarray,
     items: np.ndarray,
+    signals: ListSignals,
 ) -> Batch:
     """A batch of one user, whose clicks are the first items. The candidates `rows` are `items`."""
     features = pair_features(model.parts.pair_features, _as_ragged([history]), _as_ragged([rows]))
@@ -178,9 +184,10 @@ def one_user(
         np.array([request.time], np.int32),
         _as_ragged([np.arange(len(history))]),
         _as_ragged([items]),
-        {name: feature.values for name, feature in features.items()},
+        {name: feature.values for name, feature in features.items()} | signals.candidates,
         [(0, 1, length)],
         None,
+        signals.clicks,
     )
     count = items[-1] + 1
     return batch._replace(mentions=(Mentions(np.arange(count), np.zeros(count, int)),))

@@ -1,5 +1,6 @@
 """One trained seed over a catalogue: vectors, recommendations and their reasons."""
 
+import dataclasses
 import functools
 import itertools
 import numbers
@@ -10,17 +11,22 @@ import numpy as np
 import pandas as pd
 
 from nnr_jax.data.encoded import UNKNOWN
+from nnr_jax.data.location import existing
 from nnr_jax.data.log import Log, merge
+from nnr_jax.data.readers import read_impressions
 from nnr_jax.data.text import as_ids
 from nnr_jax.errors import InputError
 from nnr_jax.runs.provenance import describe_model
 from nnr_jax.runs.serving.articles import ArticleEncoder, from_titles
+from nnr_jax.runs.serving.attribution import added_by_signals
 from nnr_jax.runs.serving.explanation import Explanation, explain
 from nnr_jax.runs.serving.index import ArticleIndex, Request
+from nnr_jax.runs.serving.recent import RecentLog
 from nnr_jax.runs.trained import TrainedModel
 from nnr_jax.runs.workdir import PathLike
 
 Ids = Sequence[Any]
+Context = Mapping[str, Any] | None
 
 
 class Ranker:
@@ -28,6 +34,10 @@ class Ranker:
 
     Clicks are article ids or raw `titles`, oldest first. NPA and LSTUR also read the `user` id. A
     model that reads the `time` takes a date, its text, or Unix seconds.
+
+    A model with signals counts them from the run's logs and from those given to `observe`. By
+    default its `time` is just after the latest of those impressions, and its candidates are the
+    articles that were shown in the day before that time.
 
     Attributes:
         seed: The seed.
@@ -39,6 +49,7 @@ class Ranker:
         self.seed, self.params = seed, run.params(seed)
         self._run, self._encoder = run, ArticleEncoder(run)
         self._user_ids = run.vocabularies["users"].trained_ids()
+        self._recent = RecentLog(run, catalogue) if run.experiment.parts.signals else None
         self._set_catalogue(self._encoder.completed(catalogue))
 
     def recommend(
@@ -51,6 +62,7 @@ class Ranker:
         keep_clicked: bool = False,
         user: Any = None,
         time: Any = None,
+        context: Context = None,
     ) -> pd.DataFrame:
         """The `k` best articles, by id, with their titles, categories and scores.
 
@@ -62,11 +74,13 @@ class Ranker:
             keep_clicked: Whether an article among the `clicks` may be recommended.
             user: The user's id.
             time: When the articles are shown.
+            context: A number for each context column that the model reads, or None for a gap.
         """
         if k < 1 or not (len(clicks) or len(titles)):
             raise InputError("give at least one click or title, and a `k` of 1 or more")
-        request = self._request(clicks, titles, user, time)
-        ((rows, scores),) = self._index.best([request], self._pool(candidates), k, keep_clicked)
+        request = self._request(clicks, titles, user, time, context)
+        pool = self._pool(candidates, request.time)
+        ((rows, scores),) = self._index.best([request], pool, k, keep_clicked)
         return pd.DataFrame(self._columns(rows, scores), self.articles.index[rows], copy=False)
 
     def recommend_many(
@@ -77,6 +91,7 @@ class Ranker:
         candidates: Ids | None = None,
         keep_clicked: bool = False,
         time: Any = None,
+        context: Context = None,
     ) -> pd.DataFrame:
         """What `recommend` gives each user, as rows of `user`, `rank`, `id` and the rest.
 
@@ -90,10 +105,12 @@ class Ranker:
         rows = self._rows([click for own in clicks for click in _listed("clicks", own)])
         seconds, ends = self._seconds(time), np.cumsum([len(own) for own in clicks])
         requests = [
-            Request(own, self._user_ids.get(user, UNKNOWN), seconds)
+            self._with_signals(
+                Request(own, self._user_ids.get(user, UNKNOWN), seconds), user, context, None
+            )
             for user, own in zip(_as_text(users), np.split(rows, ends[:-1]), strict=True)
         ]
-        found = list(self._index.best(requests, self._pool(candidates), k, keep_clicked))
+        found = list(self._index.best(requests, self._pool(candidates, seconds), k, keep_clicked))
         best, scores = map(np.concatenate, zip(*found, strict=True))
         counts = [len(own) for own, _ in found]
         table = {
@@ -112,12 +129,28 @@ class Ranker:
         encoded = self._encoder.encode(new)
         kept = np.flatnonzero(~self.articles.index.isin(new.articles["id"]))
         joined = merge([self._catalogue.only_articles(kept), new])
-        self._index.extend(kept, encoded)
+        index = self._index  # It encodes the old catalogue, if no request has yet.
+        if self._recent:
+            self._recent.set_catalogue(joined)
+        index.extend(kept, encoded)
         self._set_catalogue(joined)
+
+    def observe(self, log: pd.DataFrame | PathLike) -> None:
+        """Counts further impressions toward the signals. It trains nothing.
+
+        `log` is a log's folder, or a frame of impressions of the catalogue's articles. One of the
+        same user and second as a known impression replaces that.
+        """
+        if not self._recent:
+            raise InputError("this model reads no signals, so it has no use for a log")
+        given = log if isinstance(log, pd.DataFrame) else existing("log", log)
+        options = self._run.experiment.parsing
+        self._recent.observe(read_impressions(given, self._catalogue, options))
 
     def article_vectors(self, *, user: Any = None, time: Any = None) -> pd.DataFrame:
         """Each article's news vector."""
-        scored = self._index.score(self._request((), (), user, time), np.arange(len(self.articles)))
+        request = self._request((), (), user, time, self._no_context)
+        scored = self._index.score(request, np.arange(len(self.articles)))
         return pd.DataFrame(np.float32(scored.candidates), self.articles.index)
 
     def user_vectors(
@@ -127,7 +160,10 @@ class Ranker:
         if self._run.recommender.parts.user.needs.candidate and candidate is None:
             raise InputError("this model's user vector depends on the `candidate`; give its id")
         row = self._rows([candidate]) if candidate is not None else np.zeros(1, int)
-        requests = [self._request(clicks, (), user, time) for user, clicks in histories.items()]
+        requests = [
+            self._request(clicks, (), user, time, self._no_context)
+            for user, clicks in histories.items()
+        ]
         vectors = [np.float32(self._index.score(request, row).users[0]) for request in requests]
         return pd.DataFrame(vectors, list(histories))
 
@@ -139,9 +175,20 @@ class Ranker:
         titles: Sequence[str] = (),
         user: Any = None,
         time: Any = None,
+        context: Context = None,
+        candidates: Ids | None = None,
+        keep_clicked: bool = False,
     ) -> Explanation:
-        """What the model attends to when it scores one candidate for these clicks."""
-        request, row = self._request(clicks, (), user, time), self._rows([candidate])
+        """What the model attends to when it scores one candidate, and what any signals add.
+
+        The arguments are as in `recommend`. Signals are relative to the other `candidates`.
+        """
+        request, row = self._request(clicks, titles, user, time, context), self._rows([candidate])
+        pool = self._pool(candidates, request.time) if self._recent else None
+        left_out = row if keep_clicked else np.append(row, request.clicks)
+        signals = request.signals(
+            row if pool is None else np.append(row, np.setdiff1d(pool, left_out))
+        )
         used, places = np.unique(np.append(request.clicks, row), return_inverse=True)
         raw = [self._encoder.completed(from_titles(titles))] if len(titles) else []
         known = merge([self._catalogue.only_articles(used), *raw])
@@ -149,7 +196,11 @@ class Ranker:
         places = places[-self._run.experiment.grouping.history_length - 1 :]
         listed = known.only_articles(places)
         catalogue = self._encoder.encode(listed)
-        return explain(self._run, self.params, request, places, listed.articles, catalogue)
+        why = explain(self._run, self.params, request, places, listed.articles, catalogue, signals)
+        if not (names := self._run.experiment.parts.signals.names):
+            return why
+        added = added_by_signals(self._index, request, row[0], names, signals)
+        return dataclasses.replace(why, signals=added)
 
     def __repr__(self) -> str:
         model = describe_model(self._run.experiment.settings)
@@ -166,21 +217,41 @@ class Ranker:
         self._row_of = dict(zip(self.articles.index.tolist(), itertools.count()))
         self._texts = {name: column.array for name, column in self.articles.items()}
 
-    def _request(self, clicks: Ids, titles: Sequence[str], user: Any, time: Any) -> Request:
+    @property
+    def _no_context(self) -> Context:
+        return dict.fromkeys(self._run.experiment.parts.signals.needed_context)
+
+    def _request(
+        self, clicks: Ids, titles: Sequence[str], user: Any, time: Any, context: Context
+    ) -> Request:
         rows = self._rows(_listed("clicks", clicks))
         number = UNKNOWN if user is None else self._user_ids.get(user)
         number = number or self._user_ids.get(_as_text([user])[0], UNKNOWN)
-        raw = self._encoder.encode(from_titles(titles)) if len(titles) else None
-        return Request(rows, number, self._seconds(time), raw)
+        raw = from_titles(titles) if len(titles) else None
+        encoded = self._encoder.encode(raw) if raw else None
+        return self._with_signals(
+            Request(rows, number, self._seconds(time), encoded), user, context, raw
+        )
+
+    def _with_signals(
+        self, request: Request, user: Any, context: Context, titles: Log | None
+    ) -> Request:
+        if not self._recent:
+            return request
+        visit = self._recent.visit(_as_text([user])[0], context)
+        count = functools.partial(self._recent.signals, visit, request.time, request.clicks, titles)
+        return dataclasses.replace(request, signals=count)
 
     def _seconds(self, time: Any) -> int:
+        if self._recent and time is None:
+            return self._recent.now
         if self._run.recommender.parts.timed and time is None:
             raise InputError("this model reads the impression's `time`; give one")
         return 0 if time is None else _unix_seconds(time)
 
-    def _pool(self, candidates: Ids | None) -> np.ndarray | None:
+    def _pool(self, candidates: Ids | None, time: int) -> np.ndarray | None:
         if candidates is None:
-            return None
+            return self._recent.current(time) if self._recent else None
         if not len(rows := self._rows(_listed("candidates", candidates))):
             raise InputError("give at least one of the `candidates`, or None for all articles")
         return np.unique(rows)

@@ -31,6 +31,7 @@ def by_seed(cells: Sequence[Cell]) -> pd.DataFrame:
             "parameters": sum(counts.values()) if counts else None,
             "synthetic": any(run.results.synthetic for run in cell.runs if run.results),
             "word_vectors": cell.word_vectors,
+            "protocol": cell.protocol,
             "overlap": "; ".join(cell.overlaps) or None,
             "error": cell.first.error,
         }

@@ -10,6 +10,10 @@ from nnr_jax.studies.questions import AWARE_AGAINST_AGNOSTIC, Effect
 from nnr_jax.studies.reporting.effect_tables import MARKS_EXPLAINED
 from nnr_jax.studies.reporting.table import title_of
 
+OTHER_PROTOCOLS = (
+    "The rows differ in their signals (in brackets), so some know more of the log than others."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Captions:
@@ -31,7 +35,7 @@ class Captions:
                 f"users that hold together with {self._confidence} confidence ({MARKS_EXPLAINED}). "
                 f"{self._margin}"
             )
-        return " ".join([*sentences, *self._word_vectors(), *self._overlaps()])
+        return " ".join([*sentences, *self._word_vectors(), self._signals(), *self._overlaps()])
 
     def of_effects(self, effects: Sequence[Effect]) -> str:
         sentences = [
@@ -44,7 +48,7 @@ class Captions:
                 "A candidate-aware model is set against the mean of the agnostic ones, whose news "
                 "encoders may differ too."
             )
-        return " ".join([*sentences, *self._overlaps()])
+        return " ".join([*sentences, self._signals(), *self._overlaps()])
 
     def of_slices(self, meaning: str) -> str:
         sentence = (
@@ -52,7 +56,7 @@ class Captions:
             f"± half of its {self._confidence} interval over seeds and users. The intervals are "
             "not corrected for their number."
         )
-        return " ".join([sentence, *self._overlaps()])
+        return " ".join([sentence, self._signals(), *self._overlaps()])
 
     @property
     def _source(self) -> str:
@@ -75,6 +79,11 @@ class Captions:
             whose = f" of {', '.join(cells)}" if len(names) > 1 else ""
             yield f"Word vectors{whose}: {vectors}."
 
+    def _signals(self) -> str:
+        if len(protocols := {cell.protocol for cell in self.cells}) > 1:
+            return OTHER_PROTOCOLS
+        return f"Signals: {min(protocols)}, unless a row has others in brackets."
+
     def _overlaps(self) -> Iterator[str]:
         for overlap in dict.fromkeys(overlap for cell in self.cells for overlap in cell.overlaps):
             yield f"Overlap: {overlap}."
@@ -86,6 +95,8 @@ def problems(
     """A sentence on each thing that limits what these results show."""
     if confounders:
         yield f"The runs also differ in {', '.join(confounders)}, which may confound them."
+    if len({cell.protocol for cell in cells}) > 1:
+        yield OTHER_PROTOCOLS
     if _is_synthetic(cells):
         yield "The data is synthetic, so these results say nothing about MIND."
     if any(len(cell.survivors) < 3 for effect in effects for cell in effect.weights):

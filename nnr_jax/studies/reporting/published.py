@@ -35,8 +35,8 @@ def published(cell: Cell) -> pd.Series | None:
     """Table 2's row for one of the paper's models, on data of the very size of a MIND release."""
     used = cell.first.settings.in_effect
     key = (cell.context.get("mind_split"), cell.model, cell.fusion, cell.objective)
-    sampling = (used["data.fraction"], used["train.negatives_from"])
-    is_changed = not ADDITIONS.isdisjoint(used) or sampling != (1, "impression")
+    protocol = (used["data.fraction"], used["train.negatives_from"], used["signals"])
+    is_changed = not ADDITIONS.isdisjoint(used) or protocol != (1, "impression", "none")
     is_the_papers = used["news.encoder"] == used.get("user.encoder", cell.model) == cell.model
     return (
         table2().loc[key]

@@ -75,11 +75,12 @@ class ResultsTable:
             theirs = {column: _published_texts(cell) for column, cell in cells.items()}
             if set(metrics) == set(MEASURES) and any(theirs.values()):
                 yield Row(f"{name}, published", fusion, given=theirs)
-        references = {
-            cell.variant.get("data"): cell.context["references"]
-            for cell in self._cells
-            if "references" in cell.context and self._split == "test"
-        }
+        references: dict[str | None, dict] = {}
+        for cell in self._cells if self._split == "test" else ():
+            if "references" in cell.context:
+                references.setdefault(cell.variant.get("data"), {}).update(
+                    cell.context["references"]
+                )
         for data, rankings in references.items():
             for name, values in rankings.items():
                 texts = {metric: _number(values.get(metric)) for metric in metrics}

@@ -1,0 +1,1 @@
+"""Signals: numbers about a candidate at an impression's time, counted from the log before then."""
