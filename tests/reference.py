@@ -43,9 +43,16 @@ def additive(p, steps):
 def self_attention(p, steps, heads):
     if not len(steps):
         return np.zeros((0, len(p["output"]["bias"])))
-    parts = [np.split(dense(p[name], steps), heads, axis=1) for name in ("query", "key", "value")]
+    return dense(p["output"], plain_attention(p, steps, steps, heads))
+
+
+def plain_attention(p, queries, steps, heads):
+    if not len(steps):
+        return np.zeros((len(queries), p["value"]["kernel"].shape[1]))
+    given = {"query": queries, "key": steps, "value": steps}
+    parts = [np.split(dense(p[name], rows), heads, axis=1) for name, rows in given.items()]
     outputs = [softmax(q @ k.T / np.sqrt(q.shape[1])) @ v for q, k, v in zip(*parts, strict=True)]
-    return dense(p["output"], np.concatenate(outputs, axis=1))
+    return np.concatenate(outputs, axis=1)
 
 
 def convolution(p, steps, before=1):
@@ -230,3 +237,40 @@ class Reference:
     def fastformer(self, clicks, candidate, user):
         clicks = fastformer(self.user["fastformer"], clicks, np.arange(len(clicks))[::-1])
         return additive(self.user["attention"], clicks) @ candidate
+
+    def pprec_news(self, article, user):
+        def attended(name, own, other):
+            beside = plain_attention(self.news[f"{name}_co"], own, other, 5)
+            among = plain_attention(self.news[f"{name}_self"], own, own, self.sizes["news_heads"])
+            steps = dense(self.news[f"{name}_dense"], np.hstack([among, beside]))
+            return additive(self.news[f"{name}_attention"], steps)
+
+        title, entities, twins = article["title"], article["entities"], []
+        for role in ("matching", "popularity"):
+            views = [attended(f"{role}_title", title, entities)]
+            views += [attended(f"{role}_entities", entities, title), article["category"][0]]
+            twins.append(dense(self.news[f"{role}_merge"], np.concatenate(views)))
+        return np.array(twins)
+
+    def pprec(self, clicks, candidate, signals):
+        """`signals` are the clicks' click rates, and the candidate's own and its age in hours."""
+        (rates, rate, hours), (matching, content), p = signals, candidate, self.user
+
+        def network(name, inputs):
+            for layer in [f"{name}_{n}" for n in range(2) if f"{name}_{n}" in self.scorer]:
+                inputs = np.tanh(dense(self.scorer[layer], inputs))
+            if name == "content":
+                inputs = dense(self.scorer["content_linear"], inputs)
+            return dense(self.scorer[f"{name}_output"], inputs)[0]
+
+        read = clicks[:, 0]
+        steps = plain_attention(p["self_attention"], read, read, self.sizes["user_heads"])
+        keys = np.hstack([steps, p["popularity"]["embedding"][(200 * rates).astype(int)]])
+        hidden = np.tanh(dense(p["importance"]["hidden"], keys))
+        user = softmax(dense(p["importance"]["query"], hidden)[:, 0]) @ steps
+        recency = self.scorer["recency"]["embedding"][min(int(hours // 2), 23)]
+        gate = sigmoid(network("recency_gate", np.append(content, recency)))
+        guess = (1 - gate) * network("content", content) + gate * network("by_recency", recency)
+        popularity = guess + self.scorer["click_rate_weight"] * rate
+        gate = sigmoid(network("user_gate", user))
+        return 2 * gate * (user @ matching) + 2 * (1 - gate) * popularity

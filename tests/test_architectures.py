@@ -14,6 +14,14 @@ from nnr_jax.runs.config.resolving import resolve
 from nnr_jax.runs.experiment import Experiment
 
 
+def pprec_signals(rig, log, row, candidate):
+    rows, history = np.array([row]), log.impressions.history
+    rates = log.signals.of_clicks(rows, history.take(rows))["click_rate_week"].astype(float)
+    values = log.signals.of_pairs(rows, np.array([candidate]))["signals"][0].astype(float)
+    own = dict(zip(rig.recommender.parts.signals.columns, values, strict=True))
+    return np.exp(rates), np.exp(own["click_rate_1h"]), np.expm1(own["article_age"]) / 60
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in RECIPES if hasattr(Reference, name)])
 def test_the_forward_pass_equals_plain_numpy(name):
@@ -45,6 +53,8 @@ def test_the_forward_pass_equals_plain_numpy(name):
             if name == "miner":
                 categories = log.articles.fields[CATEGORY_INDEX][[*history[row], candidate]]
                 user = categories == np.arange(rig.recommender.category_count)
+            if name == "pprec":
+                user = pprec_signals(rig, log, row, candidate)
             expected.append(getattr(reference, name)(clicks, encode(candidate, user), user))
     assert np.std(expected) > 1e-3
     np.testing.assert_allclose(rig.scores(log).values, expected, rtol=1e-4, atol=1e-5)

@@ -44,6 +44,8 @@ CASES = [
 ]
 # A language model in each of its three ways, under news encoders of three kinds.
 CASES += [("npa", "early", 0), ("dkn", "late", 1), ("tanr", "late", "all")]
+# The head runs in these, which have a candidate-aware and an agnostic user encoder.
+WITH_SIGNALS = ("miner", "tanr")
 QUICK = [("nrms", "early", None), ("npa", "late", None), ("dkn", "early", None)]
 KEY = jax.random.key(0)
 loss_and_gradients = jax.jit(jax.value_and_grad(loss, argnums=1))
@@ -54,6 +56,8 @@ class Case(Rig):
 
     def __init__(self, name, fusion, tuned):
         self.settings = {"model": name, "fusion": fusion}
+        if name in WITH_SIGNALS and fusion == "early":
+            self.settings |= {"signals": "feedback", "head.width": 6}
         if tuned is not None:
             self.settings["language_model.name"] = tiny_bert()
             self.settings["language_model.tuned_layers"] = tuned

@@ -48,6 +48,27 @@ def test_the_ranker_is_timed(tmp_path, monkeypatch):
     assert (table > 0).all(axis=None)
 
 
+@pytest.mark.slow
+def test_lightgbm_runs_beside_a_config_with_signals(tmp_path, monkeypatch):
+    path = config_file(tmp_path / "mine.py", tiny_config(ONE_GROUP | {"signals": "feedback"}))
+    monkeypatch.setattr(sys, "argv", ["against_lightgbm.py", str(path)])
+    made = runpy.run_path(str(EXPERIMENTS / "against_lightgbm.py"))
+    assert made["results"].notna().to_numpy().sum() == 4
+    # Both sides are measured alike.
+    scores = made["setup"].evaluators["test"].scores(made["run"].ranker().params).values
+    assert made["auc"](made["test"], scores) == pytest.approx(made["run"].frame()["auc"][0])
+
+
+@pytest.mark.slow
+def test_signals_are_timed(tmp_path, monkeypatch):
+    path = config_file(tmp_path / "mine.py", tiny_config(ONE_GROUP))
+    monkeypatch.setattr(sys, "argv", ["signals_speed.py", str(path), "feedback", "--steps=3"])
+    monkeypatch.setenv("NNR_JAX_CACHE", os.environ["NNR_JAX_CACHE"])  # The script sets another.
+    made = runpy.run_path(str(EXPERIMENTS / "signals_speed.py"))
+    assert made["with_signals"].parameters["user"] > made["without"].parameters["user"]
+    assert made["times"].all()
+
+
 def test_a_single_run(run, capsys):
     auc = run("single_run.py", tiny_config(ONE_GROUP))["results"].splits["test"]["auc"][0]
     header, _, row = capsys.readouterr().out.rpartition("test\n")[2].splitlines()

@@ -203,6 +203,7 @@ def test_reference_rankings(tmp_path):
     train = read(write_folder(tmp_path / "train", news, clicks))
     news[0] = news_row("N1", "another article under the same id", "sport")
     shown = [behavior_row(1, "N1 N2 N3", "N1-0 N2-1 N3-0"), behavior_row(2, "", "N3-1 N2-0")]
-    scores = baseline_scores(train, read(write_folder(tmp_path / "test", news, shown)))
+    test = read(write_folder(tmp_path / "test", news, shown))
+    scores = baseline_scores({"train": train, "test": test}, delay=60)
     assert scores["popularity"].tolist() == [0, 0, 2, 2, 0]
     assert scores["category match"].tolist() == [2, 2, 1, 0, 0]

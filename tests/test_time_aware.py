@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ONE_GROUP, Rig, assert_same_run, tiny_config
 from made_up import made_up
 from timed_logs import ARTICLES, START, random_log, three_logs, with_another_future
 
 import nnr_jax
 from nnr_jax import InputError
 from nnr_jax.data import synthetic
+from nnr_jax.models import RECIPES
+from nnr_jax.models.build import abstract_params
 
 pytestmark = pytest.mark.xdist_group("signals")
 SMALL = {"seeds": (0,), "train.epochs": 2, "train.batch_size": 16, "data.history_length": 4}
@@ -183,6 +186,24 @@ def test_the_head_learns_at_its_own_rate_with_negatives_from_anywhere(source):
     moved = jax.tree.map(lambda new, old: np.abs(new - old).max(), second.params, first.params)
     assert max(jax.tree.leaves(moved["head"])) == pytest.approx(0.02, rel=0.01)
     assert max(jax.tree.leaves(moved["news_encoder"])) == pytest.approx(1e-5, rel=0.02)
+
+
+@pytest.mark.parametrize("model", RECIPES)
+def test_every_model_takes_signals_under_both_fusions(model):
+    for fusion in ("early", "late"):
+        rig = Rig({"model": model, "fusion": fusion, "signals": "exposure"})
+        has_own_scorer = (model, fusion) == ("pprec", "early")
+        assert ("head" in abstract_params(rig.recommender)) != has_own_scorer
+
+
+@pytest.mark.slow
+def test_a_run_in_half_precision_resumes_with_its_heads_own_optimiser(tmp_path):
+    own = {"model": "npa", "fusion": "early", "signals": "feedback", "precision": "fp16"}
+    own |= {"train.user_updates": "rows", "train.clip_norm": 1.0} | ONE_GROUP
+    nnr_jax.train(tiny_config(own | {"train.epochs": 1}), tmp_path, quiet=True)
+    resumed = nnr_jax.train(tiny_config(own), tmp_path, quiet=True)
+    assert resumed.survivors
+    assert_same_run(resumed, nnr_jax.train(tiny_config(own), quiet=True))
 
 
 def test_a_workdir_refuses_other_context_and_says_if_its_events_are_gone(run, tmp_path):

@@ -23,7 +23,10 @@ def is_known_too_late(name: str) -> bool:
 def require_context(log: Log, name: str) -> np.ndarray:
     """A context column of the log's impressions, with NaN in its gaps."""
     if is_known_too_late(name):
-        raise InputError(f"{name!r} is known only after the click, so no model may read it")
+        raise InputError(
+            f"{name!r} is known only after the click, so no model may read it; if yours is known "
+            "before, give it another name"
+        )
     if name not in (context := log.impressions.context):
         raise InputError(
             f"{log} has no column {name!r} with one number for each impression; "

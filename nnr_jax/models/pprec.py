@@ -120,11 +120,8 @@ class PpRecScorer(Scorer):
         article_age: Array | None = None,
         click_rate_1h: Array | None = None,
     ) -> Array:
-        interest, (matching, content) = (
-            jnp.split(user, 2, axis=1)[0],
-            jnp.split(candidate, 2, axis=1),
-        )
-        width = self.width
+        half, width = user.shape[1] // 2, self.width
+        interest, matching, content = user[:, :half], candidate[:, :half], candidate[:, half:]
         popularity = self.network("content", content, width, width, linear=width // 2)
         if article_age is not None:
             steps = jnp.expm1(article_age) * MINUTE / RECENCY_STEP

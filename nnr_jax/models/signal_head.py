@@ -25,8 +25,8 @@ class SignalHead(nn.Module):
         category_count: The categories of training, which is filled in when a model is built.
     """
 
-    width: int = 64
-    layers: int = 2
+    width: int = 128
+    layers: int = 3
     dropout: float = 0.1
     category_count: int = 0
 

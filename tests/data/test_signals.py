@@ -144,6 +144,12 @@ def test_context_is_read_from_any_spelling_and_only_if_named():
     assert "device" not in signals(logs)
 
 
+def test_counts_tell_long_ids_apart():
+    logs = three_logs(0)
+    long = [log.assign(device=log["device"] + 2**40) for log in logs]
+    pd.testing.assert_frame_equal(*(signals(own, signals_counts=OWN) for own in (logs, long)))
+
+
 @pytest.mark.parametrize("name", ["read_time", "next_scroll_percentage", "dwellTime", "n_clicks"])
 def test_a_column_that_is_known_only_after_the_click_is_never_read(name):
     logs = [log.assign(**{name: 1.0}) for log in three_logs(0)]

@@ -58,24 +58,13 @@ def _grouped(block: Block) -> Block:
             _refuse_pieces(block, earliest, users, times, one_class=shares % 1 == 0)
     others = {n: cells for n, cells in block.columns.items() if n not in ("article", "clicked")}
     others.pop("labels", None)
+    # A number that differs within an impression may tell what was clicked, and is no context.
+    for name, values in context_columns(block, others.keys() - SHOWN_NAMES.keys()).items():
+        if not np.array_equal(values, values[earliest[numbers]], equal_nan=True):
+            others[name] = pa.repeat("differs", len(block))
     impressions = block.with_columns(others).take(earliest)
-    shown |= _numbers_of_candidates(block, others.keys() - SHOWN_NAMES.keys(), earliest[numbers])
     lists = {n: pa.ListArray.from_arrays(offsets, cells.take(order)) for n, cells in shown.items()}
     return impressions.with_columns(impressions.columns | lists)
-
-
-def _numbers_of_candidates(
-    block: Block, names: Iterable[str], first_rows: np.ndarray
-) -> dict[str, pa.Array]:
-    """The numeric columns that differ within an impression, which may tell what was clicked.
-
-    They become lists, so that no cell of theirs is taken for the impression's context.
-    """
-    return {
-        name: pa.array(values)
-        for name, values in context_columns(block, sorted(names)).items()
-        if not np.array_equal(values, values[first_rows], equal_nan=True)
-    }
 
 
 def _impression_numbers(block: Block, users: np.ndarray, times: np.ndarray) -> np.ndarray:

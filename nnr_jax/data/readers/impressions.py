@@ -65,7 +65,9 @@ def parse_impressions(
     seconds = parse_times(concatenate(times)).astype("datetime64[s]")
     table = pa.concat_tables(tables).append_column("time", pa.array(seconds))
     for name in [name for name in contexts[0] if all(name in own for own in contexts)]:
-        table = table.append_column(CONTEXT + name, [own[name] for own in contexts])
+        table = table.append_column(
+            CONTEXT + name, [np.concatenate([own[name] for own in contexts])]
+        )
     return table.replace_schema_metadata({"facts": json.dumps(facts)})
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.ragged import Ragged, spans
 from nnr_jax.data.signals.events import PUBLISHED, Events
 from nnr_jax.errors import InputError
 
@@ -62,11 +62,20 @@ class Timeline:
         order = np.argsort(stamps)
         return Tally(stamps[order], self.events.clicked[places[order]], self._chances[rows[order]])
 
-    def whole_tally(self, by: Keys) -> "Tally":
-        """The tally of all showings, which is kept."""
+    def tally_for(self, by: Keys, users: np.ndarray) -> "Tally":
+        """A tally with all that pairs of these users need. One that serves any user is kept."""
+        shown = self.events.shown
+        if "user" in by:
+            rows = self._rows_of_users.take(np.unique(users)).values
+            return self.tally(by, spans(shown.offsets[rows], shown.lengths[rows]))
         if by not in self._tallies:
-            self._tallies[by] = self.tally(by, np.arange(len(self.events.clicked)))
+            self._tallies[by] = self.tally(by, np.arange(len(shown.values)))
         return self._tallies[by]
+
+    @functools.cached_property
+    def _rows_of_users(self) -> Ragged:
+        users = self.codes["user"]
+        return Ragged.from_lengths(np.argsort(users), np.bincount(users))
 
     @functools.cached_property
     def _owners(self) -> np.ndarray:

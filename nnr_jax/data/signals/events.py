@@ -1,7 +1,6 @@
 """What signals are counted from: who was shown what and when, without any text."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
@@ -132,15 +131,6 @@ def article_keys(log: Log) -> dict[str, np.ndarray]:
 
 def hashed(texts: Iterable[str]) -> np.ndarray:
     return pd.util.hash_array(np.array(texts, object))
-
-
-def digest(arrays: Iterable[np.ndarray]) -> str:
-    """A hash of the arrays' content."""
-    hasher = hashlib.sha256()
-    for array in arrays:
-        hasher.update(f"{array.dtype}{array.shape}".encode())
-        hasher.update(np.ascontiguousarray(array).data)
-    return hasher.hexdigest()
 
 
 def _concatenate(tables: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

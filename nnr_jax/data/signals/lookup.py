@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from nnr_jax.data.cache import cached_array
 from nnr_jax.data.log import Log
 from nnr_jax.data.ragged import Ragged, spans
 from nnr_jax.data.signals.counting import Counter, Timeline
-from nnr_jax.data.signals.events import Events, digest
+from nnr_jax.data.signals.events import Events
 from nnr_jax.data.signals.spec import SIGNALS, SignalSpec
 from nnr_jax.data.signals.table import DTYPE, list_means, signals_of_lists, signals_of_pairs
 
@@ -31,7 +32,7 @@ class SignalTable:
         content += [array for own in (self._history, lists) for array in (own.values, own.offsets)]
         self.values = cached_array(
             "signals",
-            (digest(content), spec, self._names),
+            (_digest(content), spec, self._names),
             lambda: signals_of_lists(self._new_counter(), spec, self._names, lists),
             len(names),
             DTYPE,
@@ -97,7 +98,7 @@ class LogSignals:
         return cls(
             candidates=table,
             means=list_means(table.values, impressions.candidates),
-            context={name: impressions.context[name] for name in spec.context},
+            context={name: impressions.context[name].astype(np.float32) for name in spec.context},
             clicks=clicks,
             rows=np.arange(len(impressions)),
             articles=np.arange(len(log.articles)),
@@ -124,3 +125,12 @@ class LogSignals:
 def with_relative(values: np.ndarray, means: np.ndarray) -> np.ndarray:
     """The input `SIGNALS`: each pair's signals, and then the same less its list's means."""
     return np.concatenate([values, values - means], axis=1, dtype=DTYPE)
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    """A hash of the arrays' content."""
+    hasher = hashlib.sha256()
+    for array in arrays:
+        hasher.update(f"{array.dtype}{array.shape}".encode())
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()

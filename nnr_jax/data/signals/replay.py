@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nnr_jax.data.log import Log
-from nnr_jax.data.signals.events import PUBLISHED, Events, digest
+from nnr_jax.data.signals.events import PUBLISHED, Events
 from nnr_jax.data.signals.spec import SignalSpec
 from nnr_jax.errors import InputError
 from nnr_jax.files import reading, replacing
@@ -62,8 +62,13 @@ def keep_events(path: Path, events: Events) -> None:
     if not path.exists():
         with replacing(path) as draft:
             np.savez_compressed(draft, allow_pickle=False, **events.arrays())
-    elif digest(load_events(path).arrays().values()) != digest(events.arrays().values()):
-        # The hashes of frames leave their context columns out.
+        return
+    # The data's fingerprints vouch for the rest. Those of frames leave their context columns out.
+    context = [name for name in events.visits if name != "user"]
+    stored = load_events(path).visits if context else {}
+    if not all(
+        np.array_equal(stored[name], events.visits[name], equal_nan=True) for name in context
+    ):
         raise InputError(
             f"{path.parent} holds a different run (its context columns have other content); "
             "give another --workdir"

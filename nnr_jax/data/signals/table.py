@@ -29,7 +29,7 @@ def signals_of_pairs(
     table = np.empty((len(rows), len(names)), DTYPE)
     for by, columns, own in _families(spec, names):
         if by:
-            tally = counter.timeline.whole_tally(by)
+            tally = counter.timeline.tally_for(by, counter.codes["user"][rows])
             table[:, columns] = _counted(counter, spec, own, tally, rows, articles)
         else:
             table[:, columns] = _of_impressions(counter, own, rows, articles)

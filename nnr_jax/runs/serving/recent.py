@@ -41,6 +41,7 @@ class RecentLog:
         self._run, self._parts, self._events = run, run.experiment.parts, run.events
         self._articles = article_keys(dated_like(catalogue, run.events))
         self._ids = pd.Index(catalogue.articles["id"])
+        self._current: tuple[int, np.ndarray] | None = None
 
     @property
     def now(self) -> int:
@@ -63,9 +64,12 @@ class RecentLog:
                 dataclasses.replace(self._events, articles=self._events.articles | renamed)
             )
         self._articles, self._ids = articles, pd.Index(catalogue.articles["id"])
+        self._current = None
 
     def current(self, time: int) -> np.ndarray:
         """The rows of the articles that were shown in the day before a time."""
+        if self._current and self._current[0] == time:
+            return self._current[1]
         events = self._events
         shown = events.shown.take(
             np.flatnonzero((events.times >= time - DAY) & (events.times < time))
@@ -76,6 +80,7 @@ class RecentLog:
                 "no article of the catalogue was shown in the day before "
                 f"{np.datetime64(time, 's')}; give `observe` a recent log, or name the `candidates`"
             )
+        self._current = (time, rows)
         return rows
 
     def visit(self, user: str, context: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
@@ -84,7 +89,7 @@ class RecentLog:
         for name in self._parts.signals.needed_context:
             if not isinstance(given.get(name, ""), numbers.Real | np.bool_ | None):
                 raise InputError(f"this model reads {name!r}; give context={{{name!r}: NUMBER}}")
-            visit[name] = np.array([given[name]], np.float32)
+            visit[name] = np.array([given[name]], float)
         return visit
 
     def signals(
@@ -107,7 +112,7 @@ class RecentLog:
         counter = Counter(self._timeline, asked, history, spec.delay)
 
         values = signals_of_pairs(counter, spec, spec.names, shown.owners(), shown.values)
-        context = {name: visit[name].repeat(count) for name in spec.context}
+        context = {name: visit[name].astype(np.float32).repeat(count) for name in spec.context}
         names = self._parts.click_signals
         of_clicks = signals_of_pairs(counter, spec, names, history.owners(), history.values)
         return ListSignals(
@@ -120,5 +125,5 @@ class RecentLog:
         return Timeline(self._events)
 
     def _set_events(self, events: Events) -> None:
-        self._events = events
+        self._events, self._current = events, None
         vars(self).pop("_timeline", None)
