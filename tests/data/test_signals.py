@@ -9,7 +9,7 @@ from timed_logs import ARTICLES, START, plain_signals, three_logs, with_another_
 import nnr_jax
 from nnr_jax import InputError, count
 from nnr_jax.data.readers import ParseOptions, read_log
-from nnr_jax.data.signals import lookup, table
+from nnr_jax.data.signals import blocks, lookup, table
 
 OWN = (
     count("on_device", "clicks", by=("category", "device"), within=7200),
@@ -34,7 +34,8 @@ def signals(logs, articles=ARTICLES, **settings):
 
 @pytest.mark.parametrize(("seed", "delay", "block"), [(0, 60, 1 << 19), (1, 0, 40), (2, 900, 100)])
 def test_signals_equal_a_plain_loop(seed, delay, block, monkeypatch):
-    monkeypatch.setattr(table, "BLOCK", block)
+    for module in (blocks, table):
+        monkeypatch.setattr(module, "BLOCK", block)
     logs = three_logs(seed)
     found = signals(logs, signals_delay=delay, signals_counts=OWN)
     rows = list(pd.concat(logs).itertuples())

@@ -18,11 +18,8 @@ WEEK = 7 * DAY
 WINDOWS = {"15m": 15 * MINUTE, "1h": HOUR, "6h": 6 * HOUR, "24h": DAY}
 # Ages are cut here, since a later log has older articles than training could see.
 OLDEST = 2 * DAY
-ARTICLE, USER_AND_ARTICLE, USER_AND_CATEGORY = (
-    ("article",),
-    ("user", "article"),
-    ("user", "category"),
-)
+ARTICLE = ("article",)
+USER_AND_ARTICLE, USER_AND_CATEGORY = ("user", "article"), ("user", "category")
 COUNTABLE = {"views": Past.views, "chances": Past.chances, "clicks": Past.clicks}
 _COUNT = re.compile(r"(\w+): (\w+) by (\w+(?: and \w+)*)(?: within ([1-9]\d{0,9}) s)?")
 
@@ -76,23 +73,24 @@ def _count_signal(of: str, by: Keys, within: int | None) -> Signal:
     return Signal(by, formula, FEEDBACK if of == "clicks" else EXPOSURE)
 
 
-def _by_window(formula: Callable, protocol: str, windows: Sequence[str]) -> dict[str, Signal]:
+def _by_window(formula: Callable, protocol: str) -> dict[str, Signal]:
     return {
         f"{formula.__name__}_{window}": Signal(
-            ARTICLE, functools.partial(formula, within=WINDOWS[window]), protocol
+            ARTICLE, functools.partial(formula, within=seconds), protocol
         )
-        for window in windows
+        for window, seconds in WINDOWS.items()
     }
 
 
+# Neighbours with the same keys share one sort.
 SHIPPED: dict[str, Signal] = {
-    **_by_window(views, EXPOSURE, list(WINDOWS)),
-    **_by_window(prominence, EXPOSURE, list(WINDOWS)),
+    **_by_window(views, EXPOSURE),
+    **_by_window(prominence, EXPOSURE),
     "article_age": Signal(ARTICLE, article_age),
+    **_by_window(click_rate, FEEDBACK),
+    "click_rate_week": Signal(ARTICLE, functools.partial(click_rate, within=WEEK), FEEDBACK),
     "user_views": _count_signal("views", USER_AND_ARTICLE, WEEK),
     "user_last_view": Signal(USER_AND_ARTICLE, since_last_view),
-    **_by_window(click_rate, FEEDBACK, list(WINDOWS)),
-    "click_rate_week": Signal(ARTICLE, functools.partial(click_rate, within=WEEK), FEEDBACK),
     "user_clicks": _count_signal("clicks", USER_AND_ARTICLE, WEEK),
     "user_category_lift": Signal(USER_AND_CATEGORY, functools.partial(lift, within=WEEK), FEEDBACK),
 }

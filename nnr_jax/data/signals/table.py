@@ -1,23 +1,19 @@
 """Works out signals: for all of a log's candidates at once, or for any few pairs."""
 
-import concurrent.futures
 import functools
 import itertools
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from nnr_jax.data.pair_features import count_among
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.signals.blocks import BLOCK, in_threads, into_blocks
 from nnr_jax.data.signals.counting import Counter, Keys, Past, Tally
 from nnr_jax.data.signals.spec import CATEGORY_MATCH, LIST_SIZE, SignalSpec
 
 # Signals are logarithms and shares, for which half precision is enough.
 DTYPE = np.float16
-# A block of this many showings is sorted and searched within a core's cache.
-BLOCK = 1 << 19
-MOST_BLOCKS, MOST_THREADS = 256, 8
 # A longer list, such as a whole catalogue, counts as this long.
 LONGEST_LIST = 100
 
@@ -39,27 +35,15 @@ def signals_of_pairs(
 def signals_of_lists(
     counter: Counter, spec: SignalSpec, names: Sequence[str], lists: Ragged
 ) -> np.ndarray:
-    """The same for a list of articles for each asked impression, in little time and memory.
-
-    The work is cut into blocks of whole groups, which need nothing from each other.
-    """
+    """The same for a list of articles for each asked impression, in little time and memory."""
     table, owners = np.empty((len(lists.values), len(names)), DTYPE), lists.owners()
-    timeline = counter.timeline
-    count = min(MOST_BLOCKS, 1 + len(timeline.events.clicked) // BLOCK)
-
-    def blocks_of(codes: np.ndarray, key: str, articles: Ragged) -> np.ndarray:
-        blocks = (codes % count).astype(np.uint8)
-        is_of_visits = key in timeline.events.visits
-        return np.repeat(blocks, articles.lengths) if is_of_visits else blocks[articles.values]
 
     def fill_counted(by: Keys, columns: slice, own: Sequence[str]) -> None:
-        key = "user" if "user" in by else by[0]
-        counted = blocks_of(timeline.codes[key], key, timeline.events.shown)
-        asked = blocks_of(counter.codes[key], key, lists)
+        counted, asked, count = into_blocks(counter, lists, "user" if "user" in by else by[0])
 
         def fill(block: int) -> None:
-            tally = timeline.tally(by, np.flatnonzero(counted == block))
-            places = np.flatnonzero(asked == block)
+            tally = counter.timeline.tally(by, counted[block])
+            places = asked[block]
             rows, articles = owners[places], lists.values[places]
             # Searches in order run several times as fast.
             stamps = counter.first_stamps(by, rows, articles) + counter.moments_before(0)[rows]
@@ -67,7 +51,7 @@ def signals_of_lists(
             found = _counted(counter, spec, own, tally, rows[order], articles[order])
             table[places[order], columns] = found
 
-        _in_threads(fill, range(count))
+        in_threads(fill, range(count))
 
     def fill_own(columns: slice, own: Sequence[str], start: int) -> None:
         places = slice(start, start + BLOCK)
@@ -77,7 +61,7 @@ def signals_of_lists(
         if by:
             fill_counted(by, columns, own)
         else:
-            _in_threads(functools.partial(fill_own, columns, own), range(0, len(table), BLOCK))
+            in_threads(functools.partial(fill_own, columns, own), range(0, len(table), BLOCK))
     return table
 
 
@@ -92,7 +76,7 @@ def list_means(table: np.ndarray, lists: Ragged) -> np.ndarray:
         means[rows] = sums / lists.lengths[rows, None]
 
     blocks = np.array_split(filled, 1 + table.size // BLOCK)
-    _in_threads(fill, [rows for rows in blocks if len(rows)])
+    in_threads(fill, [rows for rows in blocks if len(rows)])
     return means
 
 
@@ -134,9 +118,3 @@ def _of_impressions(
         CATEGORY_MATCH: matches / counter.history.lengths[rows].clip(min=1),
     }
     return np.stack([values[name] for name in names], axis=1, dtype=DTYPE)
-
-
-def _in_threads(work: Callable, items: Sequence) -> None:
-    """NumPy lets other threads run while it sorts, searches and gathers."""
-    with concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        list(pool.map(work, items))
