@@ -10,6 +10,7 @@ nav:
       - runs.md
       - studies.md
       - reports.md
+      - signals.md
       - python.md
       - recommending.md
   - Extending:
