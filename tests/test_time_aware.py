@@ -161,6 +161,16 @@ class Trending(nn.Module):
         )
 
 
+def test_an_untrained_head_leaves_the_content_scores_as_they_are():
+    timely, plain = (
+        nnr_jax.prepare(config(signals=name), frames()) for name in ("feedback", "none")
+    )
+    params = nnr_jax.init(timely.model, 0).params
+    np.testing.assert_allclose(
+        *(setup.evaluators["test"].scores(params).values for setup in (timely, plain)), atol=1e-7
+    )
+
+
 def test_a_scorer_asks_for_signals_by_name_and_takes_the_heads_place():
     counts = (nnr_jax.count("in_section", "views", by=("user", "category")),)
     own = config(signals_counts=counts, **{"user.scorer": Trending()})

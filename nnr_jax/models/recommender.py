@@ -196,7 +196,7 @@ class Recommender(nn.Module):
         return named
 
     def with_signals(self, scores: Array, features: Mapping[str, Any], categories: Any) -> Array:
-        """The scorer's scores in fp32, with what the head adds if there is one."""
+        """The scorer's scores in fp32, as the head changes them if there is one."""
         if not self.head:
             return scores.astype(jnp.float32)
         columns = [features[name] for name in self.parts.signals.context]

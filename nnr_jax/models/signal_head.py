@@ -14,9 +14,10 @@ SIGNAL_SCALE = 0.5
 
 
 class SignalHead(nn.Module):
-    """Adds a function of a pair's signals, context and category to its content score, in fp32.
+    """Gives a pair the score 2 sigmoid(gate) content + shift, in fp32.
 
-    It adds nothing at first, so an untrained model ranks by its content alone.
+    The gate and the shift come from the pair's signals, context and category. Both start at zero,
+    so an untrained model ranks by its content alone.
 
     Attributes:
         width: The width of its hidden layers.
@@ -46,5 +47,7 @@ class SignalHead(nn.Module):
         for layer in range(self.layers):
             hidden = nn.silu(Dense(self.width, name=f"hidden_{layer}")(hidden))
             hidden = Dropout(self.dropout)(hidden)
-        output = Dense(1, use_bias=False, kernel_init=nn.initializers.zeros, name="output")
-        return content + output(hidden)[:, 0]
+        output = Dense(2, use_bias=False, kernel_init=nn.initializers.zeros, name="output")
+        shift, gate = output(hidden).T
+        # Without the gate, an overconfident content score would drown the signals.
+        return 2 * nn.sigmoid(gate) * content + shift

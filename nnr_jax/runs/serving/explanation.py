@@ -28,7 +28,7 @@ class Explanation:
         candidate: The candidate's id.
         score: Its score.
         clicks: A row for each click, with its `attention`. Under late fusion with the dot product,
-            the clicks' values of `share` sum to the score, less what a head adds.
+            the clicks' values of `share` sum to the score, as it is before any head.
         words: A row for each title word of the clicks and the candidate, with its `attention`.
             That is NaN where the model pools without attention.
         signals: A row for each signal, with its `value`, its `list_mean`, and what it `added` to
