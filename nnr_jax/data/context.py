@@ -27,9 +27,13 @@ def require_context(log: Log, name: str) -> np.ndarray:
             f"{name!r} is known only after the click, so no model may read it; if yours is known "
             "before, give it another name"
         )
-    if name not in (context := log.impressions.context):
+    if name in (context := log.impressions.context):
+        return context[name]
+    if name in log.unread_columns:
         raise InputError(
-            f"{log} has no column {name!r} with one number for each impression; "
-            f"it has: {', '.join(context) or 'none'}"
+            f"{log}: the column {name!r} has a cell that is neither empty nor a plain number such "
+            "as -1250.5, or it differs within an impression"
         )
-    return context[name]
+    raise InputError(
+        f"{log} has no context column {name!r}; it has: {', '.join(context) or 'none'}"
+    )

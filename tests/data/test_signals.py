@@ -138,7 +138,9 @@ def test_context_is_read_from_any_spelling_and_only_if_named():
         .astype("f")[expected.index.droplevel(1)]
         .set_axis(expected.index)
     )
-    as_text = [log.assign(device=log["device"].map({1: " 1", 2: "2.0"}).fillna("")) for log in logs]
+    as_text = [
+        log.assign(device=log["device"].map({1: " 1", 2: "2.0"}).fillna("N/A")) for log in logs
+    ]
     long = [log.explode(["candidates", "labels"]).rename(columns=LONG) for log in logs]
     for form in (as_text, long):
         assert signals(form, signals_context=("device",))["device"].equals(expected)
@@ -164,7 +166,9 @@ def test_a_column_that_is_known_only_after_the_click_is_never_read(name):
 
 def test_a_column_that_differs_within_an_impression_is_no_context():
     long = [log.explode(["candidates", "labels"]).rename(columns=LONG) for log in three_logs(0)]
-    with pytest.raises(InputError, match=r"no column 'seconds' with one number for each.*device"):
+    with pytest.raises(
+        InputError, match=r"'seconds' has a cell.*or it differs within an impression"
+    ):
         prepared(
             [log.assign(seconds=30 * log["clicked"]) for log in long], signals_context=("seconds",)
         )
@@ -199,7 +203,7 @@ def test_ebnerd_offers_its_context_and_not_its_reading_times(tmp_path):
         ({"signals_counts": ("views_1h: views by user",)}, "'views_1h'; it is taken"),
         ({"signals_counts": ("n: views by user within -5 s",)}, "cannot read the count"),
         ({"signals_counts": ("n: likes by user",)}, "views, chances, clicks"),
-        ({"signals_counts": ("n: views by town",)}, "no column 'town'"),
+        ({"signals_counts": ("n: views by town",)}, "no context column 'town'; it has: device"),
     ],
 )
 def test_settings_that_cannot_be_are_refused(settings, cause):

@@ -12,8 +12,9 @@ from nnr_jax.data.context import is_known_too_late
 from nnr_jax.data.readers.blocks import Block, Column
 from nnr_jax.data.text import as_text
 
-# How files spell a truth value or a gap.
-SPELLINGS = {"true": "1", "false": "0"} | dict.fromkeys(("", "na", "<na>", "none", "null"), "nan")
+# How files spell a gap, or a truth value.
+GAPS = ("", "na", "n/a", "<na>", "none", "null")
+SPELLINGS = {"true": "1", "false": "0"} | dict.fromkeys(GAPS, "nan")
 
 
 def context_columns(block: Block, names: Iterable[str]) -> dict[str, np.ndarray]:
