@@ -15,7 +15,7 @@ import pandas as pd
 import nnr_jax
 
 LEAVES, MOST_TREES, TREES_A_STEP = (15, 31, 63), 1000, 50
-OPTIONS = {"learning_rate": 0.05, "min_child_samples": 50, "colsample_bytree": 0.5, "verbose": -1}
+OPTIONS: dict = {"learning_rate": 0.05, "min_child_samples": 50, "colsample_bytree": 0.5}
 NOT_SIGNALS = ["impression", "user", "time", "article", "clicked"]
 
 
@@ -41,7 +41,7 @@ def inputs(table: pd.DataFrame) -> pd.DataFrame:
 def fit(seed: int, leaves: int) -> tuple[float, float]:
     """The validation and test AUC, at the number of trees that validates best."""
     ranker = lightgbm.LGBMRanker(
-        n_estimators=MOST_TREES, num_leaves=leaves, random_state=seed, **OPTIONS
+        n_estimators=MOST_TREES, num_leaves=leaves, random_state=seed, verbose=-1, **OPTIONS
     )
     ranker.fit(inputs(train), train["clicked"], group=train.groupby("list").size())
     steps = range(0, MOST_TREES, TREES_A_STEP)

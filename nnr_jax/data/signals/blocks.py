@@ -10,7 +10,8 @@ import numpy as np
 from nnr_jax.data.ragged import Ragged
 from nnr_jax.data.signals.counting import Counter
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 # A block of this many showings is sorted and searched within a core's cache.
 BLOCK = 1 << 18
 # The block of the showings that no asked pair shares its key with.
