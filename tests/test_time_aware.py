@@ -122,6 +122,11 @@ def test_the_ranker_chooses_among_the_last_days_articles_and_keeps_an_edited_one
     many = ranker.recommend_many({"U1": ["N25"], "U2": ["N25"]}, k=30, context={"device": None})
     np.testing.assert_allclose(many["score"][many["user"] == "U1"], top["score"])
 
+    newcomer = ranker.recommend(**request)
+    assert newcomer["score"].nunique() == len(top)
+    alike = ranker.recommend_many({"U1": []}, k=30, context={"device": None})
+    np.testing.assert_allclose(alike["score"], newcomer["score"])
+
     ranker.add_articles(ARTICLES[ARTICLES["id"] == top.index[0]].assign(title="Edited"))
     np.testing.assert_allclose(
         ranker.recommend(["N25"], **request)["score"], top["score"], atol=1e-6

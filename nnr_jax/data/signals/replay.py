@@ -17,9 +17,9 @@ class Replay:
     """A run's logs, as its protocol may know them."""
 
     def __init__(self, logs: Mapping[str, Log], spec: SignalSpec) -> None:
-        self.training = spec.events_of(logs["train"])
-        self._own = {"train": self.training} | {
-            name: spec.events_of(dated_like(logs[name], self.training))
+        training = spec.events_of(logs["train"])
+        self._own = {"train": training} | {
+            name: spec.events_of(dated_like(logs[name], training))
             for name in ("valid", "test")
             if name in logs
         }

@@ -37,7 +37,7 @@ class Ranker:
 
     A model with signals counts them from the run's logs and from those given to `observe`. By
     default its `time` is just after the latest of those impressions, and its candidates are the
-    articles that were shown in the day before that time.
+    articles that were shown in the day before that time. It also serves a user without clicks.
 
     Attributes:
         seed: The seed.
@@ -70,13 +70,14 @@ class Ranker:
             clicks: The ids of what the user has read.
             titles: Raw titles that the user has read since.
             k: The most articles to give.
-            candidates: The ids to choose among. By default, the whole catalogue.
+            candidates: The ids to choose among. By default the whole catalogue, or with signals
+                the last day's articles.
             keep_clicked: Whether an article among the `clicks` may be recommended.
             user: The user's id.
             time: When the articles are shown.
             context: A number for each context column that the model reads, or None for a gap.
         """
-        if k < 1 or not (len(clicks) or len(titles)):
+        if k < 1 or not (len(clicks) or len(titles) or self._recent):
             raise InputError("give at least one click or title, and a `k` of 1 or more")
         request = self._request(clicks, titles, user, time, context)
         pool = self._pool(candidates, request.time)
@@ -100,7 +101,8 @@ class Ranker:
         if not hasattr(histories, "items") or not len(histories) or k < 1:
             raise InputError("give a dict of each user's clicks, and a `k` of 1 or more")
         users, clicks = zip(*histories.items(), strict=True)
-        if empty := [user for user, own in zip(users, clicks, strict=True) if not len(own)]:
+        empty = [user for user, own in zip(users, clicks, strict=True) if not len(own)]
+        if empty and not self._recent:
             raise InputError(f"the user {empty[0]!r} has no clicks; give at least one")
         rows = self._rows([click for own in clicks for click in _listed("clicks", own)])
         seconds, ends = self._seconds(time), np.cumsum([len(own) for own in clicks])
