@@ -40,7 +40,7 @@ def subclass(part):
 def test_a_subclass_that_changes_nothing_computes_what_its_parent_does(name):
     recipe = RECIPES[name]
     own = {"news.encoder": subclass(recipe.news), "user.encoder": subclass(recipe.user)}
-    assert program(own) == program({"model": name})
+    assert program(own | {"signals": recipe.signals}) == program({"model": name})
 
 
 @pytest.mark.slow
