@@ -1,7 +1,7 @@
 """The table of impressions."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -82,6 +82,12 @@ class Impressions:
         return f"Impressions({len(self):,})"
 
 
+def concatenate_columns(parts: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The columns that all parts of a table have, each joined end to end."""
+    shared = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in shared}
+
+
 def _take(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, dict):
         return {name: values[rows] for name, values in column.items()}
@@ -90,8 +96,7 @@ def _take(column: Any, rows: np.ndarray) -> Any:
 
 def _join(columns: list) -> Any:
     if isinstance(columns[0], dict):
-        shared = [name for name in columns[0] if all(name in column for column in columns)]
-        return {name: _join([column[name] for column in columns]) for name in shared}
+        return concatenate_columns(columns)
     if isinstance(columns[0], Ragged):
         return Ragged.from_arrow(pa.concat_arrays([column.to_arrow() for column in columns]))
     if isinstance(columns[0], pa.Array):

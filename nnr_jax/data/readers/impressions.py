@@ -21,7 +21,7 @@ from nnr_jax.data.readers.histories import Histories, UserHistories
 from nnr_jax.data.readers.names import IMPRESSION_NAMES
 from nnr_jax.data.readers.protocol import ParseOptions
 from nnr_jax.data.readers.times import parse_times
-from nnr_jax.data.tables import Impressions
+from nnr_jax.data.tables import Impressions, concatenate_columns
 from nnr_jax.data.text import as_text
 from nnr_jax.errors import InputError
 
@@ -64,10 +64,8 @@ def parse_impressions(
     # All times are read at once, since any of them may show whether days or months come first.
     seconds = parse_times(concatenate(times)).astype("datetime64[s]")
     table = pa.concat_tables(tables).append_column("time", pa.array(seconds))
-    for name in [name for name in contexts[0] if all(name in own for own in contexts)]:
-        table = table.append_column(
-            CONTEXT + name, [np.concatenate([own[name] for own in contexts])]
-        )
+    for name, values in concatenate_columns(contexts).items():
+        table = table.append_column(CONTEXT + name, [values])
     return table.replace_schema_metadata({"facts": json.dumps(facts)})
 
 

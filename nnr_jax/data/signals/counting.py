@@ -90,8 +90,7 @@ class Tally:
     """Showings in the order of their stamps, with running totals of their clicks and chances."""
 
     def __init__(self, stamps: np.ndarray, clicked: np.ndarray, chances: np.ndarray) -> None:
-        # One more at the end, so that any place that a search gives can be read.
-        self.stamps = np.append(stamps, np.iinfo(np.int64).max)
+        self.stamps = stamps
         self.clicks, self.chances = _totals(clicked), _totals(chances)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from nnr_jax.data.context import require_context
 from nnr_jax.data.log import Log
 from nnr_jax.data.ragged import Ragged
+from nnr_jax.data.tables import concatenate_columns
 
 PUBLISHED = "published_time"
 
@@ -55,8 +56,8 @@ class Events:
         lengths = np.concatenate([part.shown.lengths for part in parts])
         return cls(
             times=np.concatenate([part.times for part in parts]),
-            visits=_concatenate([part.visits for part in parts]),
-            articles=_concatenate([part.articles for part in parts]),
+            visits=concatenate_columns([part.visits for part in parts]),
+            articles=concatenate_columns([part.articles for part in parts]),
             shown=Ragged.from_lengths(np.concatenate(shown), lengths),
             clicked=np.concatenate([part.clicked for part in parts]),
         )
@@ -131,7 +132,3 @@ def article_keys(log: Log) -> dict[str, np.ndarray]:
 
 def hashed(texts: Iterable[str]) -> np.ndarray:
     return pd.util.hash_array(np.array(texts, object))
-
-
-def _concatenate(tables: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
